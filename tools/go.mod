@@ -1,0 +1,3 @@
+module github.com/peergrid/peergrid/tools
+
+go 1.26.0
