@@ -1,0 +1,62 @@
+package wire
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"path/filepath"
+	"regexp"
+)
+
+const maxPath = 4096
+
+var jobID = regexp.MustCompile(`^[a-z0-9]{1,32}$`)
+
+// ValidJobID reports whether id is safe as part of a key or a path.
+func ValidJobID(id string) bool { return jobID.MatchString(id) }
+
+// Check refuses a file that would lie outside the directory that it is put in.
+func (f *File) Check() error {
+	name := string(f.GetPath())
+	if len(name) > maxPath || name == "." || path.Clean(name) != name || !filepath.IsLocal(name) || bytes.IndexByte(f.Path, 0) >= 0 {
+		return fmt.Errorf("%q is not a path inside the task's directory", name)
+	}
+	if link := string(f.Link); link != "" && (path.IsAbs(link) || !filepath.IsLocal(path.Join(path.Dir(name), link))) {
+		return fmt.Errorf("the link %q points outside the task's directory", name)
+	}
+	if f.Blob != nil {
+		return f.Blob.Check()
+	}
+	return nil
+}
+
+// Check refuses a malformed blob, and one whose content does not have its hash.
+func (b *Blob) Check() error {
+	if len(b.Hash) != sha256.Size || b.Size < 0 {
+		return fmt.Errorf("malformed blob")
+	}
+	if b.Carried() {
+		if sum := sha256.Sum256(b.Data); !bytes.Equal(sum[:], b.Hash) {
+			return fmt.Errorf("content does not match its hash")
+		}
+	}
+	return nil
+}
+
+// Check refuses a result with a bad file or blob.
+func (r *Result) Check() error {
+	for _, f := range r.Outputs {
+		if err := f.Check(); err != nil {
+			return err
+		}
+	}
+	for _, b := range []*Blob{r.Stdout, r.Stderr} {
+		if b != nil {
+			if err := b.Check(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
