@@ -155,4 +155,5 @@ require (
 	google.golang.org/protobuf v1.36.12 // indirect
 	kernel.org/pub/linux/libs/security/libcap/psx v1.2.78 // indirect
 	lukechampine.com/blake3 v1.5.1 // indirect
+	mvdan.cc/sh/v3 v3.15.0 // indirect
 )

@@ -1,0 +1,263 @@
+package job
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxJobFile = 4 * MiB
+
+// Load reads a job file in YAML or JSON, or standard input for "-". An error names the file, the line and the cause.
+func Load(name string) (*Draft, error) {
+	d := new(Draft)
+	if err := withText("", name, d.parse); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+var (
+	yamlError = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
+	// JSON is YAML, except for the way it escapes characters such as emoji.
+	jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+)
+
+func (d *Draft) parse(text string) error {
+	if Size(len(text)) > maxJobFile {
+		return fmt.Errorf("a job file may have at most %s; keep long lists in a file for each_line or each_row", maxJobFile)
+	}
+	if json.Valid([]byte(text)) {
+		text = jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
+			if len(escape) > 2 || escape == `\/` {
+				_ = json.Unmarshal([]byte(`"`+escape+`"`), &escape) // it is part of valid JSON
+			}
+			return escape
+		})
+	}
+	var root *yaml.Node
+	for dec := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return explainYAML(err)
+		}
+		if doc.Content[0].Tag == "!!null" {
+			continue
+		}
+		if root != nil {
+			return atLine(doc.Line, "a second document starts here; a job file holds one job")
+		}
+		root = doc.Content[0]
+	}
+	if root == nil || root.Kind != yaml.MappingNode {
+		return errors.New("this is not a job file, which has keys such as command and each_file")
+	}
+	keys, seen := d.keys(), map[string]bool{}
+	err := pairs(root, func(key string, value *yaml.Node) error {
+		name := fold(key)
+		if keys[name+"s"] != nil {
+			name += "s" // as the flags are spelt
+		}
+		if keys[name] == nil {
+			return fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(keys)), ", "))
+		}
+		if seen[name] {
+			return fmt.Errorf("%s is set twice", key)
+		}
+		seen[name] = true
+		if value.Tag == "!!null" {
+			return nil
+		}
+		if err := keys[name](value); err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		return d.Limits.Validate()
+	})
+	if err == nil && len(d.Command) == 0 && d.Shell == "" {
+		return errors.New("the job has no command; add command: [PROGRAM, ARGUMENT] or shell: SCRIPT")
+	}
+	return err
+}
+
+func explainYAML(err error) error {
+	m := yamlError.FindStringSubmatch(err.Error())
+	if m == nil {
+		return fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	line, _ := strconv.Atoi(m[1])
+	return atLine(line, "not valid YAML or JSON: %s; indent with spaces, and put quotes around text that holds any of { } [ ] * : #", m[2])
+}
+
+// A reader takes the value of one key into a Draft.
+type reader func(*yaml.Node) error
+
+func (d *Draft) keys() map[string]reader {
+	return map[string]reader{
+		"name":    one(into(&d.Name)),
+		"command": d.readCommand,
+		"shell":   one(into(&d.Shell)),
+		"env":     d.readEnv,
+
+		"array":     one(parsed(&d.Array, ParseRange)),
+		"each_line": one(into(&d.EachLine)),
+		"each_row":  one(into(&d.EachRow)),
+		"each_file": many(onto(&d.EachFile)),
+		"each":      d.readEach,
+
+		"inputs":  many(appended(&d.Inputs, ParseInput)),
+		"outputs": many(appended(&d.Outputs, ParseOutput)),
+		"out_dir": one(into(&d.OutDir)),
+		"stdout":  one(into(&d.Stdout)),
+		"stderr":  one(into(&d.Stderr)),
+
+		"cpus":      one(parsed(&d.CPUs, parseWhole)),
+		"memory":    one(d.Memory.Set),
+		"disk":      one(d.Disk.Set),
+		"timeout":   one(d.Timeout.Set),
+		"retries":   one(parsed(&d.Retries, parseWhole)),
+		"require":   one(into(&d.Require)),
+		"rank":      one(into(&d.Rank)),
+		"min_trust": one(parsed(&d.MinTrust, parseFraction)),
+		"estimate":  one(d.Estimate.Set),
+	}
+}
+
+func (d *Draft) readCommand(n *yaml.Node) error {
+	if n.Kind == yaml.ScalarNode && strings.ContainsAny(n.Value, " \n") {
+		return errors.New(`write a list, such as [gzip, -k, "{}"], or put the line under the key shell`)
+	}
+	return many(onto(&d.Command))(n)
+}
+
+func (d *Draft) readEnv(n *yaml.Node) error {
+	if n.Kind != yaml.MappingNode {
+		return many(d.SetEnv)(n)
+	}
+	return pairs(n, func(name string, value *yaml.Node) error {
+		return one(func(text string) error { return d.SetEnv(name + "=" + text) })(value)
+	})
+}
+
+func (d *Draft) readEach(n *yaml.Node) error {
+	if n.Kind != yaml.MappingNode {
+		return many(appended(&d.Each, ParseAxis))(n)
+	}
+	return pairs(n, func(name string, list *yaml.Node) error {
+		if len(d.Each) == maxAxes {
+			return fmt.Errorf("a cross product may have at most %d names", maxAxes)
+		}
+		if list.Kind != yaml.SequenceNode || len(list.Content) == 0 {
+			return fmt.Errorf("%s needs a list of values, such as [1, 2, 3]", name)
+		}
+		d.Each = append(d.Each, Axis{Name: name})
+		return many(onto(&d.Each[len(d.Each)-1].Values))(list)
+	})
+}
+
+// located gives an error the line of a node, unless it has a more exact one.
+func located(n *yaml.Node, err error) error {
+	if _, has := errors.AsType[lineError](err); has || err == nil {
+		return err
+	}
+	return lineError{n.Line, err}
+}
+
+func dereference(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func pairs(mapping *yaml.Node, read func(key string, value *yaml.Node) error) error {
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key := dereference(pair[0]).Value
+		if seen[key] {
+			return atLine(pair[0].Line, "%s is set twice", key)
+		}
+		seen[key] = true
+		if err := read(key, dereference(pair[1])); err != nil {
+			return located(pair[0], err)
+		}
+	}
+	return nil
+}
+
+// one reads a single value as it is written, so that 1.10 stays 1.10 and no stays no.
+func one(set func(string) error) reader {
+	return func(n *yaml.Node) error {
+		flow := n.Kind == yaml.MappingNode && n.Style == yaml.FlowStyle
+		switch {
+		case n.Kind == yaml.ScalarNode:
+			return set(n.Value)
+		// YAML takes a placeholder without quotes for a mapping.
+		case flow && len(n.Content) == 0:
+			return set("{}")
+		case flow && len(n.Content) == 2 && n.Content[1].Tag == "!!null" && n.Content[1].Value == "" && n.Content[0].Kind == yaml.ScalarNode:
+			return set("{" + n.Content[0].Value + "}")
+		}
+		return errors.New("expected one value; put quotes around text that holds any of { } [ ] :")
+	}
+}
+
+// many reads a list, or a single value in place of one.
+func many(add func(string) error) reader {
+	return func(n *yaml.Node) error {
+		if n.Kind != yaml.SequenceNode {
+			return one(add)(n)
+		}
+		for _, element := range n.Content {
+			if err := one(add)(dereference(element)); err != nil {
+				return located(element, err)
+			}
+		}
+		return nil
+	}
+}
+
+func asText(text string) (string, error) { return text, nil }
+
+func into(p *string) func(string) error   { return parsed(p, asText) }
+func onto(p *[]string) func(string) error { return appended(p, asText) }
+
+func parsed[T any](p *T, parse func(string) (T, error)) func(string) error {
+	return func(text string) (err error) {
+		*p, err = parse(text)
+		return err
+	}
+}
+
+func appended[T any](p *[]T, parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		v, err := parse(text)
+		*p = append(*p, v)
+		return err
+	}
+}
+
+func parseWhole(text string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number", text)
+	}
+	return n, nil
+}
+
+func parseFraction(text string) (float64, error) {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a number from 0 to 1, such as 0.8", text)
+	}
+	return n, nil
+}

@@ -1,0 +1,186 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// A script is the same text for every task. Its placeholders have become references to environment
+// variables, so the shell never parses a value.
+type script struct {
+	text string
+	// passed[i] is the value of valueVariable(i).
+	passed []field
+	// numeric are the placeholders inside arithmetic, where some shells would run a value as code.
+	numeric []piece
+	words   []template
+}
+
+func valueVariable(i int) string { return "PEERGRID_VALUE_" + strconv.Itoa(i+1) }
+
+// quoting is what surrounds a placeholder in a script.
+type quoting uint8
+
+const (
+	expanding    quoting = iota // no quotes, double quotes, or an ordinary here-document
+	singleQuoted                // '...'
+	dollarQuoted                // $'...'
+	arithmetic                  // $((...))
+	verbatim                    // a here-document whose delimiter is quoted
+)
+
+// A draftScript is a script with each placeholder masked by letters, so that a shell parser can read it.
+type draftScript struct {
+	masked  string
+	holes   []hole // in order
+	quoting []quoting
+}
+
+type hole struct {
+	piece
+	start int
+}
+
+func compileScript(t template) (script, error) {
+	var d draftScript
+	var b strings.Builder
+	for _, p := range t {
+		if p.field.kind == noField {
+			b.WriteString(p.text)
+			continue
+		}
+		d.holes = append(d.holes, hole{p, b.Len()})
+		b.WriteString(strings.Repeat("x", len(p.text)))
+	}
+	d.masked, d.quoting = b.String(), make([]quoting, len(d.holes))
+	if strings.Contains(d.masked, "\r\n") {
+		return script{}, errors.New("the shell script has Windows line endings (CRLF), which sh cannot read; save it with LF")
+	}
+	file, err := syntax.NewParser().Parse(strings.NewReader(d.masked), "")
+	if err != nil {
+		return script{}, fmt.Errorf("the shell script is not valid: line %w", err)
+	}
+	var sc script
+	addWords := func(words ...*syntax.Word) {
+		for _, word := range words {
+			if t, ok := d.plain(word.Parts); ok {
+				sc.words = append(sc.words, t)
+			}
+		}
+	}
+	// The walk reaches outer nodes first, so the innermost quoting is the one that stays.
+	syntax.Walk(file, func(node syntax.Node) bool {
+		switch n := node.(type) {
+		case *syntax.CallExpr:
+			addWords(n.Args...)
+		case *syntax.Redirect:
+			if n.Op == syntax.RdrIn {
+				addWords(n.Word)
+			}
+			if delimiter := n.Word.Lit(); n.Hdoc != nil && (delimiter == "" || strings.Contains(delimiter, `\`)) {
+				d.mark(n.Hdoc, verbatim)
+			}
+		case *syntax.SglQuoted:
+			d.mark(n, singleQuoted)
+			if n.Dollar {
+				d.mark(n, dollarQuoted)
+			}
+		case *syntax.ArithmExp, *syntax.ArithmCmd, *syntax.LetClause, *syntax.CStyleLoop:
+			d.mark(n, arithmetic)
+		case *syntax.CmdSubst:
+			d.mark(n, expanding)
+		}
+		return true
+	})
+	err = d.rewrite(&sc)
+	return sc, err
+}
+
+// within gives the holes that start inside a node, as a range of d.holes.
+func (d *draftScript) within(node syntax.Node) (first, end int) {
+	find := func(pos syntax.Pos) int {
+		i, _ := slices.BinarySearchFunc(d.holes, int(pos.Offset()), func(h hole, at int) int { return cmp.Compare(h.start, at) })
+		return i
+	}
+	return find(node.Pos()), find(node.End())
+}
+
+func (d *draftScript) mark(node syntax.Node, q quoting) {
+	for i, end := d.within(node); i < end; i++ {
+		d.quoting[i] = q
+	}
+}
+
+// plain gives a word without its quotes, unless the shell would expand something in it.
+func (d *draftScript) plain(parts []syntax.WordPart) (t template, ok bool) {
+	for _, part := range parts {
+		from, to := int(part.Pos().Offset()), int(part.End().Offset())
+		switch p := part.(type) {
+		case *syntax.DblQuoted:
+			inner, ok := d.plain(p.Parts)
+			if !ok {
+				return nil, false
+			}
+			t = append(t, inner...)
+			continue
+		case *syntax.SglQuoted:
+			from, to = from+1, to-1
+		case *syntax.Lit:
+		default:
+			return nil, false
+		}
+		first, end := d.within(part)
+		for _, h := range d.holes[first:end] {
+			t = append(t, piece{text: d.masked[min(from, h.start):h.start]}, h.piece)
+			from = h.start + len(h.text)
+		}
+		t = append(t, piece{text: d.masked[min(from, to):to]})
+	}
+	return t, true
+}
+
+func (d *draftScript) rewrite(sc *script) error {
+	var b strings.Builder
+	done := 0
+	for i, h := range d.holes {
+		before := d.masked[done:h.start]
+		b.WriteString(before)
+		done = h.start + len(h.text)
+		q := d.quoting[i]
+		escaped := (len(before)-len(strings.TrimRight(before, `\`)))%2 == 1
+		if q != singleQuoted && (escaped || strings.HasSuffix(before, "$")) {
+			b.WriteString(h.text) // ${name} and \{} are the shell's own
+			continue
+		}
+		if !slices.Contains(sc.passed, h.field) {
+			sc.passed = append(sc.passed, h.field)
+		}
+		name := valueVariable(slices.Index(sc.passed, h.field))
+		// This form gives exactly one word both inside and outside double quotes.
+		word := "${" + name + `+"$` + name + `"}`
+		switch q {
+		case expanding:
+			b.WriteString(word)
+		case singleQuoted:
+			b.WriteString("'" + word + "'")
+		case dollarQuoted:
+			b.WriteString("'" + word + "$'")
+		case arithmetic:
+			b.WriteString("${" + name + "}")
+			if !slices.Contains(sc.numeric, h.piece) {
+				sc.numeric = append(sc.numeric, h.piece)
+			}
+		case verbatim:
+			return fmt.Errorf("the shell script has %s in a here-document whose delimiter is quoted, where no value can be filled in; "+
+				"remove the quotes, or write {%[1]s} to keep the braces", h.text)
+		}
+	}
+	sc.text = b.String() + d.masked[done:]
+	return nil
+}

@@ -1,0 +1,318 @@
+package job
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A field is what a placeholder stands for.
+type field struct {
+	kind fieldKind
+	n    int // which column or axis
+}
+
+type fieldKind uint8
+
+const (
+	noField fieldKind = iota
+	itemField
+	indexField
+	jobField
+	attemptField
+	columnField
+	axisField
+	baseField
+	stemField
+	bareField
+	dirField
+)
+
+var (
+	commonFields = map[string]fieldKind{"index": indexField, "job": jobField, "attempt": attemptField}
+	// The parts of a file's path are spelt as in GNU parallel.
+	fileFields = map[string]fieldKind{"/": baseField, "/.": stemField, ".": bareField, "//": dirField}
+)
+
+// fold makes names equal that differ only as a header and its placeholder tend to.
+func fold(name string) string { return nameFolder.Replace(strings.ToLower(name)) }
+
+var nameFolder = strings.NewReplacer(" ", "_", "-", "_")
+
+// names resolves placeholders for one job.
+type names struct {
+	exact, folded map[string]field
+}
+
+func (s *Spec) names() names {
+	n := names{exact: map[string]field{}, folded: map[string]field{}}
+	for name, kind := range commonFields {
+		n.exact[name] = field{kind: kind}
+	}
+	if s.listed() > 0 || len(s.Each) > 0 {
+		n.exact[""] = field{kind: itemField}
+	}
+	if len(s.Files) > 0 {
+		for name, kind := range fileFields {
+			n.exact[name] = field{kind: kind}
+		}
+	}
+	add := func(name string, f field) {
+		n.exact[name] = f
+		if _, ambiguous := n.folded[fold(name)]; ambiguous {
+			f = field{}
+		}
+		n.folded[fold(name)] = f
+	}
+	if s.Table != nil {
+		for i, name := range s.Table.Columns {
+			add(name, field{columnField, i})
+		}
+	}
+	for i, axis := range s.Each {
+		add(axis.Name, field{axisField, i})
+	}
+	return n
+}
+
+func (n names) lookup(name string) field {
+	if f, ok := n.exact[name]; ok {
+		return f
+	}
+	return n.folded[fold(name)]
+}
+
+// A template is text cut at its placeholders.
+type template []piece
+
+// A piece is literal text, or a placeholder and its spelling.
+type piece struct {
+	text  string
+	field field
+}
+
+var braces = regexp.MustCompile(`\{([^{}]*)\}`)
+
+// parse cuts text at the placeholders of this job. Doubled braces around one, as in {{}}, give it as it is.
+func (n names) parse(text string) template {
+	var t template
+	done := 0
+	for _, m := range braces.FindAllStringIndex(text, -1) {
+		start, end := m[0], m[1]
+		spelling := text[start:end]
+		f := n.lookup(spelling[1 : len(spelling)-1])
+		if f.kind == noField && spelling != "{}" {
+			continue
+		}
+		if start > done && text[start-1] == '{' && strings.HasPrefix(text[end:], "}") {
+			start, end, f = start-1, end+1, field{}
+		}
+		t = append(t, piece{text: text[done:start]}, piece{spelling, f})
+		done = end
+	}
+	t = append(t, piece{text: text[done:]})
+	return slices.DeleteFunc(t, func(p piece) bool { return p.text == "" })
+}
+
+func literal(text string) template { return template{{text: text}} }
+
+func (t template) uses(kinds ...fieldKind) bool {
+	return slices.ContainsFunc(t, func(p piece) bool { return slices.Contains(kinds, p.field.kind) })
+}
+
+func (t template) constant() bool {
+	return !slices.ContainsFunc(t, func(p piece) bool { return p.field.kind != noField })
+}
+
+// prefix gives the text before the first placeholder.
+func (t template) prefix() string {
+	var b strings.Builder
+	for _, p := range t {
+		if p.field.kind != noField {
+			break
+		}
+		b.WriteString(p.text)
+	}
+	return b.String()
+}
+
+// expand fills in the values, through escape if there is one. A value is never searched for placeholders.
+func (t template) expand(v values, escape *strings.Replacer) string {
+	if len(t) == 1 && t[0].field.kind == noField {
+		return t[0].text
+	}
+	var b strings.Builder
+	for _, p := range t {
+		switch {
+		case p.field.kind == noField:
+			b.WriteString(p.text)
+		case escape != nil:
+			b.WriteString(escape.Replace(v.get(p.field)))
+		default:
+			b.WriteString(v.get(p.field))
+		}
+	}
+	return b.String()
+}
+
+// values are those of one attempt at one task.
+type values struct {
+	spec    *Spec
+	pos     int
+	job     string
+	attempt int
+}
+
+func (v values) get(f field) string {
+	s := v.spec
+	switch f.kind {
+	case indexField:
+		return strconv.FormatInt(s.Index(v.pos), 10)
+	case jobField:
+		return v.job
+	case attemptField:
+		return strconv.Itoa(v.attempt)
+	case columnField:
+		return s.Table.Rows[v.pos/s.stride(-1)][f.n]
+	case axisField:
+		return s.axisValue(f.n, v.pos)
+	case baseField:
+		return path.Base(s.item(v.pos))
+	case stemField:
+		return withoutExtension(path.Base(s.item(v.pos)))
+	case bareField:
+		return withoutExtension(s.item(v.pos))
+	case dirField:
+		return path.Dir(s.item(v.pos))
+	}
+	return s.item(v.pos)
+}
+
+func withoutExtension(file string) string {
+	if ext := path.Ext(file); ext != path.Base(file) {
+		return strings.TrimSuffix(file, ext)
+	}
+	return file
+}
+
+// A plan is a Spec with its text parsed, so that making a task only joins strings.
+type plan struct {
+	names              names
+	argv, env, outputs []template
+	script
+}
+
+func (s *Spec) plan() *plan {
+	if s.compiled != nil {
+		return s.compiled
+	}
+	p, _ := s.compile() // Validate is what reports a bad script
+	return p
+}
+
+func (s *Spec) compile() (*plan, error) {
+	p := &plan{names: s.names()}
+	for _, arg := range s.Command {
+		p.argv = append(p.argv, p.names.parse(arg))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+		p.env = append(p.env, append(literal(name+"="), p.names.parse(s.Env[name])...))
+	}
+	for _, out := range s.Outputs {
+		p.outputs = append(p.outputs, p.names.parse(out.Glob))
+	}
+	var err error
+	if s.Shell == "" {
+		p.words = p.argv
+	} else {
+		p.script, err = compileScript(p.names.parse(s.Shell))
+		p.argv = []template{literal("/bin/sh"), literal("-c"), literal(p.text)}
+	}
+	return p, err
+}
+
+// Template is text with a job's placeholders in it, such as a path.
+type Template struct {
+	spec *Spec
+	text template
+}
+
+// Template parses text as the job's arguments are parsed.
+func (s *Spec) Template(text string) Template { return Template{s, s.plan().names.parse(text)} }
+
+// Words gives what may name a file: the command's arguments, or those words of a script that the shell
+// will not change.
+func (s *Spec) Words() []Template {
+	var words []Template
+	for _, word := range s.plan().words {
+		words = append(words, Template{s, word})
+	}
+	return words
+}
+
+// Expand gives the text for one attempt at the task at pos.
+func (t Template) Expand(pos int, jobID string, attempt int) string {
+	return t.text.expand(values{t.spec, pos, jobID, attempt}, nil)
+}
+
+// ExpandGlob is Expand for a doublestar pattern, in which the values match only themselves.
+func (t Template) ExpandGlob(pos int, jobID string, attempt int) string {
+	return t.text.expand(values{t.spec, pos, jobID, attempt}, globEscaper)
+}
+
+// Prefix gives the text before the first placeholder.
+func (t Template) Prefix() string { return t.text.prefix() }
+
+// Constant tells whether the text has no placeholder.
+func (t Template) Constant() bool { return t.text.constant() }
+
+// Late tells whether the text has a placeholder whose value is not known before the job is submitted.
+func (t Template) Late() bool { return t.text.uses(jobField, attemptField) }
+
+// Distinct tells whether the text is sure to differ between any two tasks.
+func (t Template) Distinct() bool {
+	s := t.spec
+	unique := len(s.Each) == 0 && (s.Array != nil || len(s.Files) > 0)
+	return s.Count() == 1 || t.text.uses(indexField) || unique && t.text.uses(itemField)
+}
+
+// Names gives the names of the job's columns and axes.
+func (s *Spec) Names() []string {
+	var list []string
+	if s.Table != nil {
+		list = slices.Clone(s.Table.Columns)
+	}
+	for _, axis := range s.Each {
+		list = append(list, axis.Name)
+	}
+	return list
+}
+
+var nameInBraces = regexp.MustCompile(`[${]?\{([\pL_][\pL\pN_-]*)\}`)
+
+// Unresolved gives the words in braces that look like placeholders, are none, and so reach the command as they are.
+func (s *Spec) Unresolved() []string {
+	var list []string
+	n := s.names()
+	for _, text := range s.texts() {
+		for _, m := range nameInBraces.FindAllStringSubmatch(text, -1) {
+			if m[0] == "{"+m[1]+"}" && n.lookup(m[1]).kind == noField {
+				list = append(list, m[1])
+			}
+		}
+	}
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+// texts gives everything in which placeholders are replaced.
+func (s *Spec) texts() []string {
+	list := slices.Concat(s.Command, []string{s.Shell, s.Stdout, s.Stderr}, slices.Collect(maps.Values(s.Env)))
+	for _, out := range s.Outputs {
+		list = append(list, out.Glob, out.Dest)
+	}
+	return list
+}
