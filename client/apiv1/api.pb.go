@@ -2064,7 +2064,9 @@ type ResultsRequest struct {
 	// Send stdout and stderr.
 	Logs bool `protobuf:"varint,4,opt,name=logs,proto3" json:"logs,omitempty"`
 	// Send output files.
-	Files         bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
+	Files bool `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
+	// Leave out the tasks before this position, from 0. It resumes a stream that broke.
+	From          int32 `protobuf:"varint,6,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2132,6 +2134,13 @@ func (x *ResultsRequest) GetFiles() bool {
 		return x.Files
 	}
 	return false
+}
+
+func (x *ResultsRequest) GetFrom() int32 {
+	if x != nil {
+		return x.From
+	}
+	return 0
 }
 
 // For each task come its stdout and stderr, then each file followed by its content, then the task itself.
@@ -2731,13 +2740,14 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\n" +
 	"_exit_code\"7\n" +
 	"\bTaskList\x12+\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x15.peergrid.api.v1.TaskR\x05tasks\"\x89\x01\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x15.peergrid.api.v1.TaskR\x05tasks\"\x9d\x01\n" +
 	"\x0eResultsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x19\n" +
 	"\x05index\x18\x02 \x01(\x03H\x00R\x05index\x88\x01\x01\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x12\n" +
 	"\x04logs\x18\x04 \x01(\bR\x04logs\x12\x14\n" +
-	"\x05files\x18\x05 \x01(\bR\x05filesB\b\n" +
+	"\x05files\x18\x05 \x01(\bR\x05files\x12\x12\n" +
+	"\x04from\x18\x06 \x01(\x05R\x04fromB\b\n" +
 	"\x06_index\"\xee\x01\n" +
 	"\n" +
 	"ResultPart\x12\x14\n" +
