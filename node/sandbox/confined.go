@@ -1,0 +1,265 @@
+//go:build linux && (amd64 || arm64)
+
+package sandbox
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The node sends a helper one setup and then requests, and gets a reply to each. Closing the socket
+// makes the helper kill its task and end, so cancelling and the node's death are one case.
+type (
+	setup struct {
+		Tier    Tier
+		Dir     string
+		Scratch scratch
+		View    view
+		ABI     int // the Landlock ABI to use; 0 for none
+	}
+	request struct {
+		Dir       string
+		Inode     uint64 // of Dir, which may have been made anew under the same name
+		Argv, Env []string
+		Timeout   time.Duration
+		Memory    int64
+	}
+	reply struct {
+		Exit  Exit
+		Err   string
+		Spent bool // the task left something that the helper cannot remove
+	}
+)
+
+// The helper's descriptors.
+const (
+	socketFD = 3 + iota
+	stdoutFD
+	stderrFD
+)
+
+const helperName = "peergrid-sandbox"
+
+// confinedCell is the node's end of a helper.
+type confinedCell struct {
+	dir       string
+	home, tmp string
+	process   *os.Process
+	socket    *os.File
+	enc       *gob.Encoder
+	dec       *gob.Decoder
+	// pipes carry stdout and stderr. They outlive tasks: once a task's processes are dead, what is in
+	// them is the rest of its output.
+	pipes [2]*os.File
+	// events is an epoll set of the pipes and the socket, so that one goroutine can wait for all
+	// three without holding a thread.
+	events *os.File
+	poller syscall.RawConn
+}
+
+func startConfined(cfg Config, s scratch) (cell, error) {
+	return startHelper(setup{Tier: cfg.Tier, Dir: cfg.Dir, Scratch: s, View: newView(cfg, systemDirs), ABI: landlockABI()})
+}
+
+func startHelper(s setup) (cell, error) {
+	if s.Tier == Landlock && s.ABI == 0 {
+		return nil, errors.New("the kernel offers no Landlock, or only its first version")
+	}
+	c := &confinedCell{dir: s.Dir, home: innerHome, tmp: innerTmp}
+	if s.Tier == Landlock {
+		c.home, c.tmp = s.Scratch.path("home"), s.Scratch.path("tmp")
+	}
+	err := c.spawn(s.Tier)
+	if err == nil {
+		c.enc, c.dec = gob.NewEncoder(c.socket), gob.NewDecoder(c.socket)
+		err = c.enc.Encode(s)
+	}
+	if err == nil {
+		_, err = c.await(io.Discard, io.Discard)
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *confinedCell) spawn(tier Tier) error {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("socketpair: %w", err)
+	}
+	c.socket = os.NewFile(uintptr(pair[0]), "helper")
+	files := []*os.File{null, null, os.Stderr, os.NewFile(uintptr(pair[1]), "node")}
+	defer files[socketFD].Close()
+	uid, gid, _ := Owner(tier)
+	for i := range c.pipes {
+		var ends [2]int
+		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+			return fmt.Errorf("pipe: %w", err)
+		}
+		c.pipes[i] = os.NewFile(uintptr(ends[0]), "output")
+		in := os.NewFile(uintptr(ends[1]), "output")
+		defer in.Close()
+		files = append(files, in)
+		// Opening /dev/stdout needs the rights to the pipe.
+		if err := errors.Join(in.Chown(uid, gid), unix.SetNonblock(ends[0], true)); err != nil {
+			return err
+		}
+	}
+	if err := c.watchEvents(); err != nil {
+		return fmt.Errorf("epoll: %w", err)
+	}
+	c.process, err = os.StartProcess("/proc/self/exe", []string{helperName}, &os.ProcAttr{
+		Dir: "/", Env: []string{"GOMAXPROCS=2", "GOGC=25"}, Files: files, Sys: helperAttr(tier),
+	})
+	return err
+}
+
+func helperAttr(tier Tier) *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setsid: true}
+	if tier != Namespaces {
+		return attr
+	}
+	attr.Cloneflags = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC
+	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN}
+	}
+	return attr
+}
+
+func (c *confinedCell) watchEvents() error {
+	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(set, true) // so that the runtime polls it
+	c.events = os.NewFile(uintptr(set), "events")
+	for i, f := range []*os.File{c.pipes[0], c.pipes[1], c.socket} {
+		err = errors.Join(err, unix.EpollCtl(set, unix.EPOLL_CTL_ADD, int(f.Fd()), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)}))
+	}
+	if err == nil {
+		c.poller, err = c.events.SyscallConn()
+	}
+	return err
+}
+
+func (c *confinedCell) run(ctx context.Context, t Task) (Exit, bool, error) {
+	dir := filepath.Join(c.dir, t.Dir)
+	var stat unix.Stat_t
+	if err := unix.Lstat(dir, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return Exit{}, true, fmt.Errorf("sandbox: %s is not a directory", dir)
+	}
+	req := request{Dir: t.Dir, Inode: stat.Ino, Argv: t.Argv, Env: environ(c.home, c.tmp, t.Env), Timeout: t.Timeout, Memory: t.Memory}
+	if err := c.enc.Encode(&req); err != nil {
+		return Exit{}, false, fmt.Errorf("sandbox: the helper has died: %w", err)
+	}
+	stop := context.AfterFunc(ctx, c.hangUp)
+	rep, err := c.await(t.Stdout, t.Stderr)
+	cancelled := !stop()
+	var failed writeError
+	switch {
+	case err == nil:
+		return rep.Exit, !cancelled && !rep.Spent, nil
+	case errors.As(err, &failed):
+		return Exit{}, false, failed.error
+	case cancelled:
+		return Exit{}, false, context.Cause(ctx)
+	}
+	return Exit{}, false, fmt.Errorf("sandbox: %w", err)
+}
+
+type writeError struct{ error }
+
+const chunk = 64 << 10
+
+var buffers = sync.Pool{New: func() any { return new([chunk]byte) }}
+
+// await passes output on until the helper replies.
+func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
+	writers := [2]io.Writer{stdout, stderr}
+	var (
+		events [3]unix.EpollEvent
+		n      int
+		rep    reply
+	)
+	ready := func(set uintptr) bool {
+		n, _ = unix.EpollWait(int(set), events[:], 0)
+		return n > 0
+	}
+	for replied := false; !replied; {
+		if err := c.poller.Read(ready); err != nil {
+			return rep, err
+		}
+		for _, event := range events[:n] {
+			if i := int(event.Fd); i == len(writers) {
+				replied = true
+			} else if _, err := c.forward(i, writers[i]); err != nil {
+				return rep, err
+			}
+		}
+	}
+	if err := c.dec.Decode(&rep); err != nil {
+		return rep, fmt.Errorf("the helper has died: %w", err)
+	}
+	if rep.Err != "" {
+		return rep, errors.New(rep.Err)
+	}
+	for i, w := range writers {
+		for more := true; more; {
+			var err error
+			if more, err = c.forward(i, w); err != nil {
+				return rep, err
+			}
+		}
+	}
+	return rep, nil
+}
+
+// forward passes on one chunk of a pipe, and reports whether there was any.
+func (c *confinedCell) forward(pipe int, w io.Writer) (bool, error) {
+	buf := buffers.Get().(*[chunk]byte)
+	defer buffers.Put(buf)
+	n, _ := unix.Read(int(c.pipes[pipe].Fd()), buf[:]) // it never waits, so it fails only when empty
+	if n <= 0 {
+		return false, nil
+	}
+	if _, err := w.Write(buf[:n]); err != nil {
+		return false, writeError{err}
+	}
+	return true, nil
+}
+
+func (c *confinedCell) hangUp() {
+	if conn, err := c.socket.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+	}
+}
+
+func (c *confinedCell) close() {
+	if c.process != nil {
+		c.hangUp()
+		_, _ = c.process.Wait()
+	}
+	for _, f := range []*os.File{c.events, c.socket, c.pipes[0], c.pipes[1]} {
+		f.Close() // nil after a failed start
+	}
+}

@@ -1,0 +1,156 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// plainCell is a cell of the tier None: the node starts the task itself, in a group of processes
+// that it can kill.
+type plainCell struct {
+	dir     string
+	scratch scratch
+	group   *group
+}
+
+func startPlain(cfg Config, s scratch) (cell, error) {
+	g, err := newGroup()
+	if err != nil {
+		return nil, err
+	}
+	return &plainCell{dir: cfg.Dir, scratch: s, group: g}, nil
+}
+
+func (c *plainCell) close() { c.group.close() }
+
+func (c *plainCell) run(ctx context.Context, t Task) (Exit, bool, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	home, tmp := c.scratch.path("home"), c.scratch.path("tmp")
+	cmd := command{dir: filepath.Join(c.dir, t.Dir), argv: t.Argv, env: environ(home, tmp, t.Env)}
+	if info, err := os.Lstat(cmd.dir); err != nil || !info.IsDir() {
+		return Exit{}, true, fmt.Errorf("sandbox: %s is not a directory", cmd.dir)
+	}
+	stdin, err := os.Open(os.DevNull)
+	if err != nil {
+		return Exit{}, true, fmt.Errorf("sandbox: %w", err)
+	}
+	defer stdin.Close()
+	stdout, errOut := newDrain(t.Stdout, cancel)
+	stderr, errErr := newDrain(t.Stderr, cancel)
+	var exit Exit
+	if err = errors.Join(errOut, errErr); err == nil {
+		exit, err = c.execute(ctx, &cmd, t, []*os.File{stdin, stdout.in, stderr.in})
+	}
+	stdout.finish()
+	stderr.finish()
+	if err != nil {
+		return Exit{}, false, fmt.Errorf("sandbox: %w", err)
+	}
+	return exit, emptyDir(home) == nil && emptyDir(tmp) == nil, context.Cause(ctx)
+}
+
+func (c *plainCell) execute(ctx context.Context, cmd *command, t Task, files []*os.File) (Exit, error) {
+	var process *os.Process
+	failed, err := cmd.start(func(path string, argv []string) (err error) {
+		process, err = c.group.start(path, argv, &os.ProcAttr{Dir: cmd.dir, Env: cmd.env, Files: files})
+		return err
+	})
+	if err != nil {
+		return Exit{}, err
+	} else if failed != nil {
+		return *failed, nil
+	}
+	pid := process.Pid
+	w := newWatch(t.Timeout, t.Memory, func(limit int64) int64 { return treeMemory(pid, true, limit) })
+	var state *os.ProcessState
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		state, err = process.Wait()
+	}()
+	var stopped *Exit
+	for waiting := true; waiting && stopped == nil; {
+		select {
+		case <-done:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		case <-time.After(w.pause()):
+			stopped = w.check()
+		}
+	}
+	_ = process.Kill() // it may have left its group
+	c.group.kill()
+	<-done
+	if err != nil {
+		return Exit{}, err
+	}
+	exit := cmd.ended(exitOf(state.Sys().(syscall.WaitStatus)))
+	if stopped != nil {
+		exit = *stopped
+	}
+	exit.CPU, exit.PeakMemory = state.UserTime()+state.SystemTime(), w.peak
+	return exit, nil
+}
+
+// A drain copies a pipe to a writer.
+type drain struct {
+	in, out *os.File
+	copying sync.WaitGroup
+}
+
+// straggle is how long a drain waits for a process that left the group and keeps the pipe open.
+const straggle = 200 * time.Millisecond
+
+// pipeCapacity is the most that a pipe can hold without privileges.
+const pipeCapacity = 1 << 20
+
+func newDrain(w io.Writer, fail func(error)) (*drain, error) {
+	out, in, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	d := &drain{in: in, out: out}
+	d.copying.Go(func() {
+		buf := make([]byte, 32<<10)
+		late := -1 // bytes read since the deadline first passed, which a slow writer can cause too
+		for late < pipeCapacity {
+			n, err := out.Read(buf)
+			if n > 0 {
+				if _, err := w.Write(buf[:n]); err != nil {
+					fail(err)
+					return
+				}
+			}
+			switch {
+			case late < 0 && errors.Is(err, os.ErrDeadlineExceeded):
+				late = 0
+			case err != nil:
+				return
+			}
+			if late >= 0 {
+				late += max(n, 4096)
+				_ = out.SetReadDeadline(time.Now().Add(straggle))
+			}
+		}
+	})
+	return d, nil
+}
+
+func (d *drain) finish() {
+	if d == nil {
+		return
+	}
+	d.in.Close()
+	_ = d.out.SetReadDeadline(time.Now().Add(straggle)) // Windows has none, and lets nothing leave the group
+	d.copying.Wait()
+	d.out.Close()
+}

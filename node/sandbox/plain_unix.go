@@ -1,0 +1,81 @@
+//go:build unix
+
+package sandbox
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"syscall"
+)
+
+const (
+	programSuffix = ""
+	niceness      = 10
+)
+
+func defaultPath() string {
+	const path = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+	if runtime.GOOS == "darwin" {
+		return "/opt/homebrew/bin:" + path
+	}
+	return path
+}
+
+func systemEnv(string) []string {
+	if runtime.GOOS == "darwin" {
+		return []string{"LANG=en_US.UTF-8"}
+	}
+	return []string{"LANG=C.UTF-8"}
+}
+
+func executable(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o111 != 0 }
+
+// A group is the process group of a cell's current task. A guard process is told each group's id,
+// and kills the last one if the node dies.
+type group struct {
+	id      int
+	guard   *os.Process
+	toGuard *os.File
+}
+
+const guardScript = `while read -r id; do last=$id; done; [ -z "$last" ] || kill -s KILL -- "-$last"`
+
+func newGroup() (*group, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	guard, err := os.StartProcess("/bin/sh", []string{"sh", "-c", guardScript}, &os.ProcAttr{
+		Dir: "/", Env: []string{}, Files: []*os.File{r}, Sys: &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	return &group{guard: guard, toGuard: w}, nil
+}
+
+func (g *group) start(path string, argv []string, attr *os.ProcAttr) (*os.Process, error) {
+	attr.Sys = &syscall.SysProcAttr{Setpgid: true}
+	process, err := os.StartProcess(path, argv, attr)
+	if err != nil {
+		return nil, err
+	}
+	g.id = process.Pid
+	fmt.Fprintln(g.toGuard, g.id)
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, g.id, niceness) // fails if it has ended, or is lower already
+	return process, nil
+}
+
+func (g *group) kill() {
+	_ = syscall.Kill(-g.id, syscall.SIGKILL)
+	fmt.Fprintln(g.toGuard)
+}
+
+func (g *group) close() {
+	g.toGuard.Close()
+	_, _ = g.guard.Wait()
+}

@@ -1,0 +1,60 @@
+package sandbox
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+const programSuffix = ".exe"
+
+// Windows has no fixed place for programs.
+func defaultPath() string { return os.Getenv("PATH") }
+
+func systemEnv(tmp string) []string {
+	return []string{"SystemRoot=" + os.Getenv("SystemRoot"), "TEMP=" + tmp, "TMP=" + tmp}
+}
+
+func executable(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() && strings.EqualFold(filepath.Ext(info.Name()), programSuffix)
+}
+
+// A group is a job object, whose processes the system kills if the node dies.
+type group struct{ job windows.Handle }
+
+func newGroup() (*group, error) {
+	job, err := windows.CreateJobObject(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	g := &group{job}
+	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
+	if err != nil {
+		g.close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *group) start(path string, argv []string, attr *os.ProcAttr) (*os.Process, error) {
+	attr.Sys = &syscall.SysProcAttr{CreationFlags: windows.BELOW_NORMAL_PRIORITY_CLASS | windows.CREATE_NEW_PROCESS_GROUP}
+	process, err := os.StartProcess(path, argv, attr)
+	if err != nil {
+		return nil, err
+	}
+	// Joining fails for a process that has already ended.
+	_ = process.WithHandle(func(handle uintptr) { _ = windows.AssignProcessToJobObject(g.job, windows.Handle(handle)) })
+	return process, nil
+}
+
+func (g *group) kill() { _ = windows.TerminateJobObject(g.job, 137) }
+
+func (g *group) close() { _ = windows.CloseHandle(g.job) }
