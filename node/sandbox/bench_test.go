@@ -19,7 +19,7 @@ func BenchmarkTrue(b *testing.B) {
 	b.Run("xargs", func(b *testing.B) {
 		defer reportCPU(b, cpuTime())
 		cmd := exec.Command("xargs", "-P2", "-n1", "/bin/true")
-		cmd.Stdin, cmd.Env = strings.NewReader(strings.Repeat("x\n", b.N)), []string{}
+		cmd.Stdin, cmd.Env = strings.NewReader(strings.Repeat("x\n", b.N)), environ("/", "/tmp", nil)
 		must(b, cmd.Run())
 	})
 	for _, v := range variants {

@@ -45,7 +45,9 @@ var (
 func (b broker) serve() {
 	defer unix.Close(b.listener)
 	runtime.LockOSThread() // never unlocked, as it gives up its privileges
-	if dropPrivileges(Landlock) != nil {
+	// A signal could make the kernel drop an answer half given.
+	preemption := unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}
+	if dropPrivileges(Landlock) != nil || unix.PthreadSigmask(unix.SIG_BLOCK, &preemption, nil) != nil {
 		return // the calls fail
 	}
 	for {
@@ -85,9 +87,7 @@ func (b broker) answer(c *call, outcome error) {
 		errors.As(outcome, &errno)
 		response.errno = -int32(errno)
 	}
-	// Any other failure means that the caller has died.
-	for errors.Is(b.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)), unix.EINTR) {
-	}
+	_ = b.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)) // the caller may have died
 }
 
 func (b broker) decide(c *call) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -96,7 +97,7 @@ func (h *helper) buildRoot() error {
 			continue
 		}
 		b.bind(r.Real, r.Name, readOnlyAttr)
-		for _, path := range h.View.Hidden {
+		for _, path := range slices.Concat(h.View.Hidden, h.View.Private) {
 			if within(path, r.Real) {
 				b.hide(r.Name + strings.TrimPrefix(path, r.Real))
 			}

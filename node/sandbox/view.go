@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // systemDirs is what a task may read and run, as far as it exists.
@@ -53,7 +55,7 @@ func newView(cfg Config, dirs []string) view {
 	v.Hidden = slices.DeleteFunc(v.Hidden, func(path string) bool {
 		return !slices.ContainsFunc(v.Roots, func(r root) bool { return within(path, r.Real) })
 	})
-	if cfg.Tier == Landlock {
+	if _, _, foreign := Owner(cfg.Tier); !foreign {
 		v.Private = privateConfig()
 	}
 	return v
@@ -67,7 +69,9 @@ var privateConfig = sync.OnceValue(func() (paths []string) {
 			return nil
 		}
 		if info, err := e.Info(); err == nil && info.Mode()&0o004 == 0 {
-			paths = append(paths, path)
+			if unix.Access(path, unix.R_OK) == nil {
+				paths = append(paths, path)
+			}
 			if e.IsDir() {
 				return fs.SkipDir
 			}
