@@ -52,8 +52,8 @@ func cutPair(text, what string) (left, right string, err error) {
 	return strings.ReplaceAll(left, "\x00", "="), strings.ReplaceAll(right, "\x00", "="), nil
 }
 
-// SetEnv takes NAME=VALUE, or NAME alone for the value that it has in this process.
-func (d *Draft) SetEnv(text string) error {
+// setEnv takes NAME=VALUE, or NAME alone for the value that it has in this process.
+func (d *Draft) setEnv(text string) error {
 	name, value, ok := strings.Cut(text, "=")
 	if !ok {
 		if value, ok = os.LookupEnv(name); !ok {

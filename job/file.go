@@ -64,12 +64,9 @@ func (d *Draft) parse(text string) error {
 	}
 	keys, seen := d.keys(), map[string]bool{}
 	err := pairs(root, func(key string, value *yaml.Node) error {
-		name := fold(key)
-		if keys[name+"s"] != nil {
-			name += "s" // as the flags are spelt
-		}
-		if keys[name] == nil {
-			return fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(keys)), ", "))
+		name, err := keys.find(key)
+		if err != nil {
+			return err
 		}
 		if seen[name] {
 			return fmt.Errorf("%s is set twice", key)
@@ -101,17 +98,42 @@ func explainYAML(err error) error {
 // A reader takes the value of one key into a Draft.
 type reader func(*yaml.Node) error
 
-func (d *Draft) keys() map[string]reader {
-	return map[string]reader{
+type readers map[string]reader
+
+// find takes a key as a job file or a flag spells it.
+func (r readers) find(key string) (string, error) {
+	for _, name := range []string{fold(key), fold(key) + "s"} {
+		if r[name] != nil {
+			return name, nil
+		}
+	}
+	return "", fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(r)), ", "))
+}
+
+// Set does what the flag --key does: it sets one of a job file's keys, or adds to it if that is a list.
+func (d *Draft) Set(key, text string) error {
+	keys := d.keys()
+	name, err := keys.find(key)
+	if err != nil {
+		return err
+	}
+	if err := keys[name](&yaml.Node{Kind: yaml.ScalarNode, Value: text}); err != nil {
+		return err
+	}
+	return d.Limits.Validate()
+}
+
+func (d *Draft) keys() readers {
+	return readers{
 		"name":    one(into(&d.Name)),
 		"command": d.readCommand,
 		"shell":   one(into(&d.Shell)),
 		"env":     d.readEnv,
 
 		"array":     one(parsed(&d.Array, ParseRange)),
-		"each_line": one(into(&d.EachLine)),
-		"each_row":  one(into(&d.EachRow)),
-		"each_file": many(onto(&d.EachFile)),
+		"each_line": one(parsed(&d.EachLine, parseFileName)),
+		"each_row":  one(parsed(&d.EachRow, parseFileName)),
+		"each_file": many(appended(&d.EachFile, parseFileName)),
 		"each":      d.readEach,
 
 		"inputs":  many(appended(&d.Inputs, ParseInput)),
@@ -141,10 +163,10 @@ func (d *Draft) readCommand(n *yaml.Node) error {
 
 func (d *Draft) readEnv(n *yaml.Node) error {
 	if n.Kind != yaml.MappingNode {
-		return many(d.SetEnv)(n)
+		return many(d.setEnv)(n)
 	}
 	return pairs(n, func(name string, value *yaml.Node) error {
-		return one(func(text string) error { return d.SetEnv(name + "=" + text) })(value)
+		return one(func(text string) error { return d.setEnv(name + "=" + text) })(value)
 	})
 }
 
@@ -244,6 +266,13 @@ func appended[T any](p *[]T, parse func(string) (T, error)) func(string) error {
 		*p = append(*p, v)
 		return err
 	}
+}
+
+func parseFileName(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("the file's name is empty")
+	}
+	return text, nil
 }
 
 func parseWhole(text string) (int, error) {

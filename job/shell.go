@@ -19,7 +19,8 @@ type script struct {
 	passed []field
 	// numeric are the placeholders inside arithmetic, where some shells would run a value as code.
 	numeric []piece
-	words   []template
+	// commands holds the words of each command. One that the shell would change is nil.
+	commands [][]template
 }
 
 func valueVariable(i int) string { return "PEERGRID_VALUE_" + strconv.Itoa(i+1) }
@@ -67,21 +68,21 @@ func compileScript(t template) (script, error) {
 		return script{}, fmt.Errorf("the shell script is not valid: line %w", err)
 	}
 	var sc script
-	addWords := func(words ...*syntax.Word) {
-		for _, word := range words {
-			if t, ok := d.plain(word.Parts); ok {
-				sc.words = append(sc.words, t)
-			}
+	addCommand := func(words ...*syntax.Word) {
+		command := make([]template, len(words))
+		for i, word := range words {
+			command[i], _ = d.plain(word.Parts)
 		}
+		sc.commands = append(sc.commands, command)
 	}
 	// The walk reaches outer nodes first, so the innermost quoting is the one that stays.
 	syntax.Walk(file, func(node syntax.Node) bool {
 		switch n := node.(type) {
 		case *syntax.CallExpr:
-			addWords(n.Args...)
+			addCommand(n.Args...)
 		case *syntax.Redirect:
 			if n.Op == syntax.RdrIn {
-				addWords(n.Word)
+				addCommand(new(syntax.Word), n.Word)
 			}
 			if delimiter := n.Word.Lit(); n.Hdoc != nil && (delimiter == "" || strings.Contains(delimiter, `\`)) {
 				d.mark(n.Hdoc, verbatim)

@@ -226,7 +226,7 @@ func (s *Spec) compile() (*plan, error) {
 	}
 	var err error
 	if s.Shell == "" {
-		p.words = p.argv
+		p.commands = [][]template{p.argv}
 	} else {
 		p.script, err = compileScript(p.names.parse(s.Shell))
 		p.argv = []template{literal("/bin/sh"), literal("-c"), literal(p.text)}
@@ -243,14 +243,18 @@ type Template struct {
 // Template parses text as the job's arguments are parsed.
 func (s *Spec) Template(text string) Template { return Template{s, s.plan().names.parse(text)} }
 
-// Words gives what may name a file: the command's arguments, or those words of a script that the shell
-// will not change.
-func (s *Spec) Words() []Template {
-	var words []Template
-	for _, word := range s.plan().words {
-		words = append(words, Template{s, word})
+// Commands gives the words that may name files: those of the command, or of each command in a script, with the
+// program first. A word that the shell would change is empty, and so is the program before a redirected input.
+func (s *Spec) Commands() [][]Template {
+	var commands [][]Template
+	for _, command := range s.plan().commands {
+		words := make([]Template, len(command))
+		for i, word := range command {
+			words[i] = Template{s, word}
+		}
+		commands = append(commands, words)
 	}
-	return words
+	return commands
 }
 
 // Expand gives the text for one attempt at the task at pos.

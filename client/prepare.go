@@ -1,0 +1,284 @@
+package client
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/peergrid/peergrid/job"
+)
+
+// Submission is a job with its items read and its input files listed.
+type Submission struct {
+	Spec *job.Spec
+	// Named are the files that travel only because an argument names them.
+	Named []string
+	// Notes tell of what is allowed but may be a mistake.
+	Notes []string
+	// Size is that of all input files, in bytes.
+	Size int64
+
+	entries []*entry
+}
+
+// Prepare resolves a draft whose paths are relative to base. It needs no node, and any error is a fault in the
+// draft or in its files.
+func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
+	base, err := filepath.Abs(base)
+	if err != nil {
+		return nil, err
+	}
+	spec, sources, err := d.Resolve(base)
+	if err != nil {
+		return nil, err
+	}
+	p := &preparer{manifest: newManifest(c.dir, DefaultDir()), spec: spec, base: base, listings: map[string]map[string]bool{}}
+	for _, step := range []func() error{
+		func() error { return p.addInputs(d.Inputs) },
+		func() error { return p.addItems(sources) },
+		p.makeRelative,
+		p.addNamed,
+		p.checkPrograms,
+		spec.Validate,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	if names := spec.Names(); len(names) > 0 {
+		for _, name := range spec.Unresolved() {
+			p.note("{%s} stays as it is; this job's placeholders are {%s}", name, strings.Join(names, "}, {"))
+		}
+	}
+	sub := &Submission{Spec: spec, Named: p.named, Notes: p.notes}
+	if sub.entries, err = p.finish(spec.Count()); err != nil {
+		return nil, err
+	}
+	for _, e := range sub.entries {
+		sub.Size += e.size
+	}
+	return sub, nil
+}
+
+type preparer struct {
+	*manifest
+	spec  *job.Spec
+	base  string
+	named []string
+	// listings spare a system call for each word of each task.
+	listings map[string]map[string]bool
+}
+
+func (p *preparer) addItems(sources []string) error {
+	for i, source := range sources {
+		for pos, end := p.spec.FileTasks(i); pos < end; pos++ {
+			if err := p.add(source, p.spec.Files[i], pos); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *preparer) addInputs(inputs []job.Input) error {
+	for _, in := range inputs {
+		source, dest := p.spec.Template(in.Source), p.spec.Template(in.Dest)
+		if source.Late() || dest.Late() {
+			return fmt.Errorf("input %s: {job} and {attempt} have no value yet when inputs are read", in.Source)
+		}
+		first, end := 0, p.spec.Count()
+		if source.Constant() && dest.Constant() {
+			first, end = everyTask, 0
+		}
+		for pos := first; pos < end; pos++ {
+			if err := p.addInput(source, dest.Expand(pos, "", 0), pos); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *preparer) addInput(source job.Template, dest string, pos int) error {
+	name := source.Expand(pos, "", 0)
+	pattern := name
+	_, err := os.Stat(job.Locate(p.base, name))
+	if err != nil {
+		pattern = source.ExpandGlob(pos, "", 0)
+	}
+	matches, globErr := job.Glob(p.base, pattern, false)
+	switch {
+	case globErr != nil:
+		return globErr
+	case len(matches) == 0 || name == "":
+		return fmt.Errorf("input %q: no such file or directory in %s", name, p.base)
+	}
+	for _, m := range matches {
+		if dest != "" {
+			m.Dest = dest
+			if err != nil || strings.HasSuffix(dest, "/") || dest == "." && !isDir(m.Source) {
+				m.Dest = path.Join(dest, filepath.Base(m.Source))
+			}
+		}
+		if err := p.add(m.Source, m.Dest, pos); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isDir(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+func isFile(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// systemDirs are what a task sees of its worker.
+var systemDirs = []string{"/bin", "/sbin", "/usr", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys"}
+
+func isSystem(name string) bool {
+	return slices.ContainsFunc(systemDirs, func(dir string) bool { return below(dir, name) })
+}
+
+// makeRelative rewrites arguments that name files below the base directory by their absolute paths,
+// which mean nothing on a worker.
+func (p *preparer) makeRelative() error {
+	if filepath.Dir(p.base) == p.base {
+		return nil
+	}
+	prefix := p.base + string(filepath.Separator)
+	p.spec.Command = slices.Clone(p.spec.Command)
+	for i, arg := range p.spec.Command {
+		before, rest, found := strings.Cut(arg, prefix)
+		if found && (before == "" || strings.HasSuffix(before, "=")) && isFile(p.spec.Template(prefix+rest).Expand(0, "", 0)) {
+			p.spec.Command[i] = before + "./" + filepath.ToSlash(rest)
+		}
+	}
+	// A bare name means the file here if no program of that name is installed.
+	if len(p.spec.Command) > 0 && !strings.ContainsAny(p.spec.Command[0], "/{") && !installed(p.spec.Command[0]) {
+		if name := p.spec.Command[0]; p.has(name, everyTask) != nil || isFile(filepath.Join(p.base, name)) {
+			p.spec.Command[0] = "./" + name
+		}
+	}
+	return p.spec.Validate()
+}
+
+// addNamed adds the files that the command's words name, alone or after an = as in --config=run.toml.
+func (p *preparer) addNamed() error {
+	for _, command := range p.spec.Commands() {
+		for i, word := range command {
+			if word.Late() {
+				continue
+			}
+			first, end := 0, p.spec.Count()
+			if word.Constant() {
+				first, end = everyTask, 0
+			}
+			for pos := first; pos < end; pos++ {
+				text := word.Expand(pos, "", 0)
+				if i == 0 && !strings.Contains(text, "/") {
+					continue // a program that is looked up in PATH
+				}
+				_, value, _ := strings.Cut(text, "=")
+				for _, name := range [...]string{text, value} {
+					if err := p.addIfFile(name, pos); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (p *preparer) addIfFile(name string, pos int) error {
+	if !filepath.IsLocal(name) {
+		if pos <= 0 && name != "" {
+			p.noteOutside(name)
+		}
+		return nil
+	}
+	dest := path.Clean(filepath.ToSlash(name))
+	if dest == "." || pos != everyTask && !p.listed(dest) {
+		return nil
+	}
+	// What the author put at this path comes first, even if it is another file.
+	if list := p.byDest[dest]; list != nil {
+		if list[0].shared || len(list) > 1 || list[0].mode.Type() != 0 || !sameFile(list[0].source, filepath.Join(p.base, dest)) {
+			return nil
+		}
+	}
+	source := filepath.Join(p.base, dest)
+	info, err := os.Stat(source)
+	switch {
+	case err != nil:
+	case info.IsDir():
+		if pos <= 0 && !p.holds(dest) {
+			p.note("%s is a directory, and stays here; to send it, add --input %[1]s", dest)
+		}
+	case info.Mode().IsRegular() && !p.underLink(dest):
+		if p.byDest[dest] == nil {
+			p.named = append(p.named, dest)
+		}
+		return p.add(source, dest, pos)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// holds tells whether any input is inside dir.
+func (p *preparer) holds(dir string) bool {
+	for dest := range p.byDest {
+		if strings.HasPrefix(dest, dir+"/") {
+			return true
+		}
+	}
+	return false
+}
+
+// underLink tells whether a task reaches dest through a link that travels.
+func (p *preparer) underLink(dest string) bool {
+	for dir := path.Dir(dest); dir != "."; dir = path.Dir(dir) {
+		if list := p.byDest[dir]; list != nil && list[0].mode&fs.ModeSymlink != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *preparer) noteOutside(name string) {
+	if source := job.Locate(p.base, name); !isSystem(source) && isFile(source) {
+		p.note("%s is not a relative path below %s, so it stays here; to send it, add --input %[1]s and use its name in the task", name, p.base)
+	}
+}
+
+// listed tells whether a clean relative path exists below the base directory.
+func (p *preparer) listed(name string) bool {
+	dir, last := path.Split(name)
+	listing, known := p.listings[dir]
+	if !known {
+		if dir != "" && !p.listed(dir[:len(dir)-1]) {
+			return false
+		}
+		entries, _ := os.ReadDir(filepath.Join(p.base, dir)) // what cannot be listed is not offered
+		listing = make(map[string]bool, len(entries))
+		for _, e := range entries {
+			listing[e.Name()] = true
+		}
+		p.listings[dir] = listing
+	}
+	return listing[last]
+}
