@@ -24,7 +24,7 @@ func BenchmarkTrue(b *testing.B) {
 	})
 	for _, v := range variants {
 		b.Run(v.name, func(b *testing.B) { benchmarkTrue(b, v, 1) })
-		b.Run(v.name+"/changing-directory", func(b *testing.B) { benchmarkTrue(b, v, 2) })
+		b.Run(v.name+"+changing-directory", func(b *testing.B) { benchmarkTrue(b, v, 2) })
 	}
 }
 

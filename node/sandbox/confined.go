@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"time"
 
@@ -61,6 +60,7 @@ type confinedCell struct {
 	// pipes carry stdout and stderr. They outlive tasks: once a task's processes are dead, what is in
 	// them is the rest of its output.
 	pipes [2]*os.File
+	chunk [64 << 10]byte
 	// events is an epoll set of the pipes and the socket, so that one goroutine can wait for all
 	// three without holding a thread.
 	events *os.File
@@ -126,7 +126,7 @@ func (c *confinedCell) spawn(tier Tier) error {
 		return fmt.Errorf("epoll: %w", err)
 	}
 	c.process, err = os.StartProcess("/proc/self/exe", []string{helperName}, &os.ProcAttr{
-		Dir: "/", Env: []string{"GOMAXPROCS=2", "GOGC=25"}, Files: files, Sys: helperAttr(tier),
+		Dir: "/", Env: []string{"GOMAXPROCS=2"}, Files: files, Sys: helperAttr(tier),
 	})
 	return err
 }
@@ -189,10 +189,6 @@ func (c *confinedCell) run(ctx context.Context, t Task) (Exit, bool, error) {
 
 type writeError struct{ error }
 
-const chunk = 64 << 10
-
-var buffers = sync.Pool{New: func() any { return new([chunk]byte) }}
-
 // await passes output on until the helper replies.
 func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
 	writers := [2]io.Writer{stdout, stderr}
@@ -236,13 +232,11 @@ func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
 
 // forward passes on one chunk of a pipe, and reports whether there was any.
 func (c *confinedCell) forward(pipe int, w io.Writer) (bool, error) {
-	buf := buffers.Get().(*[chunk]byte)
-	defer buffers.Put(buf)
-	n, _ := unix.Read(int(c.pipes[pipe].Fd()), buf[:]) // it never waits, so it fails only when empty
+	n, _ := unix.Read(int(c.pipes[pipe].Fd()), c.chunk[:]) // it never waits, so it fails only when empty
 	if n <= 0 {
 		return false, nil
 	}
-	if _, err := w.Write(buf[:n]); err != nil {
+	if _, err := w.Write(c.chunk[:n]); err != nil {
 		return false, writeError{err}
 	}
 	return true, nil

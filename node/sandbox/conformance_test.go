@@ -284,7 +284,7 @@ func testTimeout(t *testing.T, f *fixture) {
 	if r.Cause != TimedOut || r.Code != 124 || !strings.Contains(r.Detail, "50ms") {
 		t.Errorf("got %+v", r)
 	}
-	r = f.run(Task{Argv: sh(`(ulimit -t 1; while [ $((i+=1)) -lt 50000 ]; do :; done); true`)})
+	r = f.run(Task{Argv: sh(`(while [ $((i+=1)) -lt 50000 ]; do :; done); true`)})
 	if r.Code != 0 || r.CPU < 5*time.Millisecond {
 		t.Errorf("a child's CPU time is missing from %+v", r)
 	}
