@@ -239,5 +239,8 @@ func (f *fetcher) end(pos int, task *apiv1.Task) error {
 	if f.opts.OnTask == nil {
 		return nil
 	}
+	if err := f.printer.flush(); err != nil {
+		return err
+	}
 	return f.opts.OnTask(task, files)
 }

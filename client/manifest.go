@@ -106,7 +106,7 @@ func (m *manifest) add(source, dest string, pos int) error {
 	case m.isPrivate(resolved):
 		return fmt.Errorf("%s is in the node's state directory, which holds its keys and never travels; move it, or give the node another --dir", source)
 	case !filepath.IsLocal(dest) || dest == "." && !info.IsDir():
-		return fmt.Errorf("input %s: %q is not a path inside the task's directory; give a relative one without ..", source, dest)
+		return fmt.Errorf("input %s: %q is not a path inside the task's directory; give a relative one that does not climb out of it", source, dest)
 	case info.IsDir():
 		return m.addTree(resolved, dest, pos)
 	case !info.Mode().IsRegular():

@@ -81,6 +81,7 @@ type result struct {
 }
 
 func newSaver(spec *job.Spec, opts FetchOptions, fetched *Fetched) *saver {
+	opts.Base = cmp.Or(opts.Base, ".")
 	outDir := cmp.Or(opts.OutDir, spec.OutDir, DefaultOutDir)
 	s := &saver{
 		spec: spec, result: fetched, existing: opts.Existing, outDir: outDir,

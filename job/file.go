@@ -229,7 +229,7 @@ func one(set func(string) error) reader {
 		case flow && len(n.Content) == 2 && n.Content[1].Tag == "!!null" && n.Content[1].Value == "" && n.Content[0].Kind == yaml.ScalarNode:
 			return set("{" + n.Content[0].Value + "}")
 		}
-		return errors.New("expected one value; put quotes around text that holds any of { } [ ] :")
+		return errors.New("expected one value; put quotes around text that holds braces, brackets or a colon")
 	}
 }
 

@@ -233,7 +233,7 @@ func (s *Spec) validateOutputs(p *plan) error {
 		glob := masked.String()
 		switch {
 		case glob == "" || !fs.ValidPath(path.Clean(glob)):
-			return fmt.Errorf("the output %q is not inside the task's directory; give a relative path without ..", out.Glob)
+			return fmt.Errorf("the output %q is not inside the task's directory; give a relative path that does not climb out of it", out.Glob)
 		case path.Clean(glob) == ".":
 			return fmt.Errorf("the output %q is the task's directory itself; write '*', or name no output to get every new or changed file", out.Glob)
 		case !doublestar.ValidatePattern(glob):

@@ -1,0 +1,216 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/job"
+)
+
+func inviteCommand(a *app) *cobra.Command {
+	expires := job.Duration(7 * 24 * time.Hour)
+	cmd := &cobra.Command{
+		Use:     "invite",
+		Short:   "Print a token with which machines can join the network",
+		Long:    "Print a token with which any number of machines can join the network until it expires. Keep it as you would a password.",
+		Example: "  peergrid invite --expires 1d\n  peergrid up -d --join TOKEN   # on the other machine",
+		Args:    operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if expires == 0 {
+				return usageError("--expires needs a time above 0, such as 2h or 30d")
+			}
+			invitation, err := a.client().Node.Invite(cmd.Context(), &apiv1.InviteRequest{Expires: durationpb.New(time.Duration(expires))})
+			if err != nil {
+				return err
+			}
+			if err := a.report(invitation, "%s", invitation.Token); err != nil {
+				return err
+			}
+			a.say("invite %s is valid until %s; join with 'peergrid up -d --join TOKEN'", invitation.Id, when(invitation.Expires))
+			if invitation.Audience != "" {
+				a.say("%s", invitation.Audience)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().Var(&expires, "expires", "how much `TIME` there is to use the token")
+	return cmd
+}
+
+func revokeCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "revoke NODE",
+		Short:   "Expel a node, or an invite and all that joined by it",
+		Long:    "Expel a node, given by its name or id. Given an invite's id or token, expel every node that joined by it.",
+		Example: "  peergrid revoke old-laptop",
+		Args:    operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			revoked, err := a.client().Node.Revoke(cmd.Context(), &apiv1.NodeRef{Node: args[0]})
+			if err != nil {
+				return err
+			}
+			err = a.report(revoked, "revoked %s; now out of the network: %s", revoked.Id, cmp.Or(strings.Join(revoked.Nodes, ", "), "no node that was online"))
+			for _, note := range revoked.Notes {
+				a.say("%s", note)
+			}
+			return err
+		},
+	}
+}
+
+func adminCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "admin NODE",
+		Short:   "Let another node invite and revoke",
+		Long:    "Let a node, given by its name or id, invite and revoke. Only the network's founder can do this.",
+		Example: "  peergrid admin lab-server",
+		Args:    operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			node, err := a.client().Node.NameAdmin(cmd.Context(), &apiv1.NodeRef{Node: args[0]})
+			if err != nil {
+				return err
+			}
+			return a.report(node, "%s can now invite and revoke", cmp.Or(node.Name, node.Id))
+		},
+	}
+}
+
+func nodesCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "nodes",
+		Short: "List the network's nodes and what they lend",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			found, err := a.client().Node.Find(cmd.Context(), &apiv1.FindRequest{})
+			if err != nil {
+				return err
+			}
+			a.warnSilent(found.SilentGrids)
+			return a.printNodes(found.Nodes, false)
+		},
+	}
+}
+
+func (a *app) warnSilent(grids int32) {
+	if grids > 0 {
+		a.say("%s did not answer, so the list may be short", count(grids, "grid"))
+	}
+}
+
+func (a *app) printNodes(nodes []*apiv1.Node, ranked bool) error {
+	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "GPUS", "SPEED", "TRUST", "LABELS", "ID"}
+	if ranked {
+		header = slices.Insert(header, 1, "RANK")
+	}
+	return printList(a, nodes, header, func(n *apiv1.Node) []any {
+		var labels []string
+		for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+			labels = append(labels, key+"="+n.Labels[key])
+		}
+		row := []any{
+			n.Name, n.Role, n.State, n.Site, n.Os + "/" + n.Arch, n.Cpus, n.FreeCpus, size(n.Memory), size(n.Disk), n.Gpus,
+			decimal(n.Speed), decimal(n.Trust), strings.Join(labels, ","), n.Id,
+		}
+		if ranked {
+			row = slices.Insert(row, 1, any(fmt.Sprintf("%.4g", n.Rank)))
+		}
+		return row
+	})
+}
+
+func decimal(n float64) string { return fmt.Sprintf("%.2f", n) }
+
+func findCommand(a *app) *cobra.Command {
+	var request apiv1.FindRequest
+	cmd := &cobra.Command{
+		Use:   "find [EXPR]",
+		Short: "Search the network for nodes that satisfy an expression",
+		Long: `Search the whole network for nodes that satisfy an expression, best rank first.
+
+Expressions are CEL over name, os, arch, cpus, memory, disk, gpus, gpu_memory, speed, labels, software,
+site and trust, with KiB to TiB as constants. A node that lacks an attribute fails a clause on it.
+The same expressions steer a job, as --require and --rank.`,
+		Example: `  peergrid find 'cpus >= 8 && memory >= 1.5*GiB && labels.room == "b12"'
+  peergrid find '"python3" in software' --rank speed --limit 3`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 {
+				return fmt.Errorf("put the expression in quotes: peergrid find '%s'", strings.Join(args, " "))
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if request.Limit < 0 {
+				return usageError("--limit cannot be negative")
+			}
+			request.Require = strings.Join(args, "")
+			found, err := a.client().Node.Find(cmd.Context(), &request)
+			if err != nil {
+				return err
+			}
+			a.warnSilent(found.SilentGrids)
+			switch {
+			case a.json:
+				return a.printJSON(found)
+			case found.Matches == 0:
+				a.say("no node matches; 'peergrid nodes' lists what there is")
+				return nil
+			case int(found.Matches) > len(found.Nodes):
+				a.say("showing %d of %s", len(found.Nodes), count(found.Matches, "match"))
+			}
+			return a.printNodes(found.Nodes, request.Rank != "")
+		},
+	}
+	cmd.Flags().StringVar(&request.Rank, "rank", "", "list first the nodes for which `EXPR` is highest")
+	cmd.Flags().Int32Var(&request.Limit, "limit", 0, "list at most `N` nodes (default all)")
+	return cmd
+}
+
+func gridsCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "grids",
+		Short: "List the network's grids, each a super-peer and its members",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := a.client().Node.Grids(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			a.warnSilent(list.SilentGrids)
+			header := []any{"SUPER-PEER", "STANDBY", "SITE", "EPOCH", "CPUS", "BUSY", "WAITING", "MEMBERS"}
+			return printList(a, list.Grids, header, func(g *apiv1.Grid) []any {
+				return []any{cmp.Or(g.SuperPeerName, g.SuperPeer), cmp.Or(g.StandbyName, g.Standby), g.Site, g.Epoch, g.Cpus, g.BusyCpus, g.Waiting, some(g.Members)}
+			})
+		},
+	}
+}
+
+func trustCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "trust",
+		Short: "List this node's opinions of the others",
+		Long: `List this node's opinions of the others. TRUST, from 0 to 1, is what --min-trust compares.
+GOOD and BAD are first-hand evidence, and ADVISERS counts the nodes whose reports were added to it.`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := a.client().Node.Trust(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			header := []any{"NAME", "TRUST", "BELIEF", "DISBELIEF", "UNCERTAINTY", "GOOD", "BAD", "ADVISERS", "ID"}
+			return printList(a, list.Opinions, header, func(o *apiv1.Opinion) []any {
+				return []any{
+					o.Name, decimal(o.Trust), decimal(o.Belief), decimal(o.Disbelief), decimal(o.Uncertainty),
+					fmt.Sprintf("%.1f", o.Good), fmt.Sprintf("%.1f", o.Bad), o.Advisers, o.Id,
+				}
+			})
+		},
+	}
+}
