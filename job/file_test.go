@@ -62,20 +62,36 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"":                          "p.csv: the file needs a header",
-		"alpha,city\n":              "p.csv: the file needs a header",
-		"1,Oslo\n2,Bern\n":          "p.csv:1: this row holds values",
-		"alpha,city\n1,a\nTotal\n":  "p.csv:3: this row has 1 of the 2",
-		"alpha,city\n1,a\n2,b,c\n":  "p.csv:3: this row has more values",
-		"alpha,city\n1,\"a\n2,b\n":  "p.csv:2: a quote",
-		"alpha,alpha\n1,2\n":        `p.csv:1: the name "alpha" is used twice`,
-		"alpha;city\n0,5;a\n":       "p.csv:2: 0,5 looks like a number with a decimal comma",
-		"alpha,city\n1,K\xf6ln\n":   "p.csv:2: this is not UTF-8",
-		"PK\x03\x04\x00\x00\x00xml": "p.csv:1: this is not UTF-8",
+		"":                                "p.csv: the file needs a header",
+		"alpha,city\nm/s,\n1,a\n2,b\n":    "p.csv:2: this row looks like units",
+		"city,alpha\na,1\nb,2\nTotal,3\n": "p.csv:4: this row looks like totals",
+		"k,v\na,b\nalpha,c\nd,e\n":        "p.csv:1: either this row or line 3",
+		"alpha,city\n":                    "p.csv: the file needs a header",
+		"1,Oslo\n2,Bern\n":                "p.csv:1: this row holds values",
+		"alpha,city\n1,a\nTotal\n":        "p.csv:3: this row has 1 of the 2",
+		"alpha,city\n1,a\n2,b,c\n":        "p.csv:3: this row has more values",
+		"alpha,city\n1,\"a\n2,b\n":        "p.csv:2: a quote",
+		"alpha,alpha\n1,2\n":              `p.csv:1: the name "alpha" is used twice`,
+		"alpha;city\n0,5;a\n":             "p.csv:2: 0,5 looks like a number with a decimal comma",
+		"alpha,city\n1,K\xf6ln\n":         "p.csv:2: this is not UTF-8",
+		"PK\x03\x04\x00\x00\x00xml":       "p.csv:1: this is not UTF-8",
 	} {
 		write(t, "p.csv", text)
 		_, err := arguments(Draft{EachRow: "p.csv"}, "{alpha}", "{city}")
 		wantError(t, text, err, want)
+	}
+}
+
+func TestRowsThatOnlyLookSpecial(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for text, want := range map[string]string{
+		"page\nabout\nindex\nhelp\n":     "1/about|2/index|3/help",
+		"op,n\nmin,auto\nmax,1\nsum,2\n": "1/op=min n=auto|2/op=max n=1|3/op=sum n=2",
+	} {
+		write(t, "p.csv", text)
+		if got, err := arguments(Draft{EachRow: "p.csv"}, "{index}", "{}"); got != want || err != nil {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 

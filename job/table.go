@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -111,7 +113,8 @@ func layoutOf(sample []record, wanted map[string]bool) (l layout) {
 	for _, r := range sample {
 		named := 0
 		for _, cell := range r.cells {
-			named += howMany(cell != "" && wanted[fold(strings.TrimSpace(cell))])
+			name := fold(strings.TrimSpace(cell))
+			named += howMany(name != "" && wanted[name] && commonFields[name] == noField)
 		}
 		// A title of one word may happen to be a column's name.
 		if named > l.named || named > 0 && named == l.named && l.header.filled() == 1 && r.filled() > 1 {
@@ -160,9 +163,14 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 	if err := checkNames(t.Columns); err != nil {
 		return nil, lineError{l.header.line, err}
 	}
+	var first, last record
 	for r, err := range records(text, l.separator) {
 		if at, ok := errors.AsType[lineError](err); ok && at.line >= l.header.line {
 			return nil, err
+		}
+		// One name is too little to go by if a row above could be the header too.
+		if r.line < l.header.line && l.named == 1 && len(kept) > 1 && r.filled() >= len(kept) && !strings.HasPrefix(r.cells[0], "#") {
+			return nil, atLine(r.line, "either this row or line %d is the header; make the header the first row", l.header.line)
 		}
 		if r.line <= l.header.line || r.comment(len(kept)) || len(kept) > 1 && slices.Equal(r.cells, l.header.cells) {
 			continue
@@ -171,6 +179,9 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 		if err != nil {
 			return nil, lineError{r.line, err}
 		}
+		if last = (record{r.line, row}); first.line == 0 {
+			first = last
+		}
 		if t.Rows = append(t.Rows, row); len(t.Rows) > MaxListed {
 			return nil, errTooManyListed
 		}
@@ -178,7 +189,58 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 	if len(t.Rows) == 0 {
 		return nil, errors.New("the file needs a header that names the columns, and a row below it for each task")
 	}
+	if t.startsWithUnits() {
+		return nil, atLine(first.line, "this row looks like units and not like a task; remove it, or, if it is a task, move it down")
+	}
+	if t.endsWithTotals() {
+		return nil, atLine(last.line, "this row looks like totals and not like a task; remove it, or, if it is a task, move it up")
+	}
 	return t, nil
+}
+
+// startsWithUnits tells whether the first row has text only above columns of numbers, with gaps or brackets to show for it.
+func (t *Table) startsWithUnits() bool {
+	if len(t.Rows) < 3 || slices.ContainsFunc(t.Rows[0], anyNumber.MatchString) {
+		return false
+	}
+	var numbers, words, unitLike int
+	for c, cell := range t.Rows[0] {
+		switch {
+		case slices.ContainsFunc(t.Rows[1:], func(row []string) bool { return !anyNumber.MatchString(row[c]) }):
+			words++
+			unitLike += howMany(cell == "" || cell == "-")
+		case cell != "":
+			numbers++
+			unitLike += howMany(strings.ContainsAny(cell[:1], "[("))
+		}
+	}
+	return numbers > 0 && unitLike >= max(words, 1)
+}
+
+var totalLabel = regexp.MustCompile(`(?i)^((grand )?totals?|sum):?$`)
+
+// endsWithTotals tells whether the last row is labelled as a total, and has a gap or the sum of a column.
+func (t *Table) endsWithTotals() bool {
+	n := len(t.Rows)
+	if n < 3 || !totalLabel.MatchString(t.Rows[n-1][0]) {
+		return false
+	}
+	for c, cell := range t.Rows[n-1] {
+		if cell == "" && t.Rows[n-2][c] != "" || t.sumsUp(c) {
+			return true
+		}
+	}
+	return false
+}
+
+// sumsUp tells whether a column's last value is the sum of the others.
+func (t *Table) sumsUp(column int) bool {
+	var sum, value float64
+	for _, row := range t.Rows {
+		sum += value
+		value, _ = strconv.ParseFloat(row[column], 64) // text counts as 0, as in a spreadsheet
+	}
+	return value != 0 && math.Abs(sum-value) <= 1e-6*math.Abs(value)
 }
 
 func (l layout) row(r record, kept []int, wanted map[string]bool) ([]string, error) {
