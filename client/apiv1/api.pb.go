@@ -2369,7 +2369,9 @@ type Explanation struct {
 	Clauses     []*Clause `protobuf:"bytes,3,rep,name=clauses,proto3" json:"clauses,omitempty"`
 	SilentGrids int32     `protobuf:"varint,4,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
 	// The cause in one sentence, when no node matches.
-	Summary       string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	Summary string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	// Why nodes that match are being passed over.
+	Setbacks      []string `protobuf:"bytes,6,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2437,6 +2439,13 @@ func (x *Explanation) GetSummary() string {
 		return x.Summary
 	}
 	return ""
+}
+
+func (x *Explanation) GetSetbacks() []string {
+	if x != nil {
+		return x.Setbacks
+	}
+	return nil
 }
 
 type Clause struct {
@@ -2762,13 +2771,14 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\vResultBatch\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\tR\x04spec\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +
-	"\x05parts\x18\x03 \x03(\v2\x1b.peergrid.api.v1.ResultPartR\x05parts\"\xad\x01\n" +
+	"\x05parts\x18\x03 \x03(\v2\x1b.peergrid.api.v1.ResultPartR\x05parts\"\xc9\x01\n" +
 	"\vExplanation\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
 	"\amatches\x18\x02 \x01(\x05R\amatches\x121\n" +
 	"\aclauses\x18\x03 \x03(\v2\x17.peergrid.api.v1.ClauseR\aclauses\x12!\n" +
 	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\x12\x18\n" +
-	"\asummary\x18\x05 \x01(\tR\asummary\"N\n" +
+	"\asummary\x18\x05 \x01(\tR\asummary\x12\x1a\n" +
+	"\bsetbacks\x18\x06 \x03(\tR\bsetbacks\"N\n" +
 	"\x06Clause\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x18\n" +

@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/peergrid/peergrid/client"
+	"github.com/peergrid/peergrid/node"
 )
 
 func init() { cobra.EnableCommandSorting = false }
@@ -103,6 +104,9 @@ func (a *app) explain(err error) (status int, message string) {
 			return exit.status, ""
 		}
 		return exit.status, exit.Error()
+	}
+	if _, ok := errors.AsType[*node.ConfigError](err); ok {
+		return exitUsage, err.Error()
 	}
 	call, fromCall := errors.AsType[*connect.Error](err)
 	switch {

@@ -44,6 +44,9 @@ func whyCommand(a *app) *cobra.Command {
 			if !client.Ended(j) {
 				lines = append(lines, describeMatch(why))
 			}
+			for _, setback := range why.Setbacks {
+				lines = append(lines, "passed over for now: "+printable(setback))
+			}
 			if j.Waiting > 0 && why.Matches > 0 {
 				lines = append(lines, "the waiting tasks start as those nodes have room")
 			}

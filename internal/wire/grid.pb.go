@@ -86,9 +86,10 @@ type Card struct {
 	UptimeSeconds int64 `protobuf:"varint,8,opt,name=uptime_seconds,json=uptimeSeconds,proto3" json:"uptime_seconds,omitempty"`
 	OnBattery     bool  `protobuf:"varint,9,opt,name=on_battery,json=onBattery,proto3" json:"on_battery,omitempty"`
 	Keeper        bool  `protobuf:"varint,10,opt,name=keeper,proto3" json:"keeper,omitempty"`
-	// The invite that it joined by, and the nodes that its certificate rests on.
+	// The invite that it joined by and its issuer, then the nodes, invites and issuers behind its witnesses.
 	Invite        []byte   `protobuf:"bytes,11,opt,name=invite,proto3" json:"invite,omitempty"`
-	Witnesses     [][]byte `protobuf:"bytes,12,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
+	Issuer        []byte   `protobuf:"bytes,12,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	RestsOn       [][]byte `protobuf:"bytes,13,rep,name=rests_on,json=restsOn,proto3" json:"rests_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,9 +201,16 @@ func (x *Card) GetInvite() []byte {
 	return nil
 }
 
-func (x *Card) GetWitnesses() [][]byte {
+func (x *Card) GetIssuer() []byte {
 	if x != nil {
-		return x.Witnesses
+		return x.Issuer
+	}
+	return nil
+}
+
+func (x *Card) GetRestsOn() [][]byte {
+	if x != nil {
+		return x.RestsOn
 	}
 	return nil
 }
@@ -404,13 +412,16 @@ func (x *Ad) GetClosed() string {
 
 // Needs is what a task asks of a worker.
 type Needs struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resources     *Resources             `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
-	Require       string                 `protobuf:"bytes,2,opt,name=require,proto3" json:"require,omitempty"`
-	Rank          string                 `protobuf:"bytes,3,opt,name=rank,proto3" json:"rank,omitempty"`
-	Os            string                 `protobuf:"bytes,4,opt,name=os,proto3" json:"os,omitempty"`
-	Arch          string                 `protobuf:"bytes,5,opt,name=arch,proto3" json:"arch,omitempty"`
-	Program       string                 `protobuf:"bytes,6,opt,name=program,proto3" json:"program,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Resources *Resources             `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
+	Require   string                 `protobuf:"bytes,2,opt,name=require,proto3" json:"require,omitempty"`
+	Rank      string                 `protobuf:"bytes,3,opt,name=rank,proto3" json:"rank,omitempty"`
+	Os        string                 `protobuf:"bytes,4,opt,name=os,proto3" json:"os,omitempty"`
+	Arch      string                 `protobuf:"bytes,5,opt,name=arch,proto3" json:"arch,omitempty"`
+	Program   string                 `protobuf:"bytes,6,opt,name=program,proto3" json:"program,omitempty"`
+	MinTrust  float64                `protobuf:"fixed64,7,opt,name=min_trust,json=minTrust,proto3" json:"min_trust,omitempty"`
+	// The owner keeps the job for another node, so to the owner's own worker it is not its own.
+	Kept          bool `protobuf:"varint,8,opt,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,6 +498,20 @@ func (x *Needs) GetProgram() string {
 	return ""
 }
 
+func (x *Needs) GetMinTrust() float64 {
+	if x != nil {
+		return x.MinTrust
+	}
+	return 0
+}
+
+func (x *Needs) GetKept() bool {
+	if x != nil {
+		return x.Kept
+	}
+	return false
+}
+
 // Class is a number of like tasks that wait for a worker.
 type Class struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -503,13 +528,12 @@ type Class struct {
 	Exclude [][]byte `protobuf:"bytes,7,rep,name=exclude,proto3" json:"exclude,omitempty"`
 	// Workers to use only if no other can run the class.
 	Avoid [][]byte `protobuf:"bytes,8,rep,name=avoid,proto3" json:"avoid,omitempty"`
-	// If set, the only workers that the owner accepts.
-	Only       [][]byte `protobuf:"bytes,9,rep,name=only,proto3" json:"only,omitempty"`
-	Restricted bool     `protobuf:"varint,10,opt,name=restricted,proto3" json:"restricted,omitempty"`
+	// The owner's opinions, if the needs depend on them.
+	Trust []*Rating `protobuf:"bytes,9,rep,name=trust,proto3" json:"trust,omitempty"`
 	// Workers that have the shared input.
-	Cached [][]byte `protobuf:"bytes,11,rep,name=cached,proto3" json:"cached,omitempty"`
+	Cached [][]byte `protobuf:"bytes,10,rep,name=cached,proto3" json:"cached,omitempty"`
 	// Whether none of its tasks is with a worker.
-	Starved       bool `protobuf:"varint,12,opt,name=starved,proto3" json:"starved,omitempty"`
+	Starved       bool `protobuf:"varint,11,opt,name=starved,proto3" json:"starved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,18 +624,11 @@ func (x *Class) GetAvoid() [][]byte {
 	return nil
 }
 
-func (x *Class) GetOnly() [][]byte {
+func (x *Class) GetTrust() []*Rating {
 	if x != nil {
-		return x.Only
+		return x.Trust
 	}
 	return nil
-}
-
-func (x *Class) GetRestricted() bool {
-	if x != nil {
-		return x.Restricted
-	}
-	return false
 }
 
 func (x *Class) GetCached() [][]byte {
@@ -1301,10 +1318,12 @@ type Summary struct {
 	Cpus       int32                  `protobuf:"varint,7,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	BusyCpus   int32                  `protobuf:"varint,8,opt,name=busy_cpus,json=busyCpus,proto3" json:"busy_cpus,omitempty"`
 	// Cores that other grids may ask for now.
-	SpareCpus     int32    `protobuf:"varint,9,opt,name=spare_cpus,json=spareCpus,proto3" json:"spare_cpus,omitempty"`
-	Waiting       int64    `protobuf:"varint,10,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	Buckets       []string `protobuf:"bytes,11,rep,name=buckets,proto3" json:"buckets,omitempty"`
-	Standby       *Signed  `protobuf:"bytes,12,opt,name=standby,proto3" json:"standby,omitempty"`
+	SpareCpus int32    `protobuf:"varint,9,opt,name=spare_cpus,json=spareCpus,proto3" json:"spare_cpus,omitempty"`
+	Waiting   int64    `protobuf:"varint,10,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Buckets   []string `protobuf:"bytes,11,rep,name=buckets,proto3" json:"buckets,omitempty"`
+	Standby   *Signed  `protobuf:"bytes,12,opt,name=standby,proto3" json:"standby,omitempty"`
+	// Of its workers, on average.
+	Speed         float64 `protobuf:"fixed64,13,opt,name=speed,proto3" json:"speed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1423,6 +1442,58 @@ func (x *Summary) GetStandby() *Signed {
 	return nil
 }
 
+func (x *Summary) GetSpeed() float64 {
+	if x != nil {
+		return x.Speed
+	}
+	return 0
+}
+
+// Seek asks a node for Directions.
+type Seek struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Site          string                 `protobuf:"bytes,1,opt,name=site,proto3" json:"site,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seek) Reset() {
+	*x = Seek{}
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seek) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seek) ProtoMessage() {}
+
+func (x *Seek) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seek.ProtoReflect.Descriptor instead.
+func (*Seek) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Seek) GetSite() string {
+	if x != nil {
+		return x.Site
+	}
+	return ""
+}
+
 // Directions answer a node that looks for grids.
 type Directions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1436,7 +1507,7 @@ type Directions struct {
 
 func (x *Directions) Reset() {
 	*x = Directions{}
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1519,7 @@ func (x *Directions) String() string {
 func (*Directions) ProtoMessage() {}
 
 func (x *Directions) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1532,7 @@ func (x *Directions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directions.ProtoReflect.Descriptor instead.
 func (*Directions) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Directions) GetSuper() *Signed {
@@ -1488,7 +1559,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
+	mi := &file_internal_wire_grid_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1500,7 +1571,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
+	mi := &file_internal_wire_grid_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1513,7 +1584,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Exchange) GetSummary() *Signed {
@@ -1535,7 +1606,7 @@ type Offload struct {
 
 func (x *Offload) Reset() {
 	*x = Offload{}
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
+	mi := &file_internal_wire_grid_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1618,7 @@ func (x *Offload) String() string {
 func (*Offload) ProtoMessage() {}
 
 func (x *Offload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
+	mi := &file_internal_wire_grid_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1631,7 @@ func (x *Offload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offload.ProtoReflect.Descriptor instead.
 func (*Offload) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Offload) GetOwner() []byte {
@@ -1594,7 +1665,7 @@ type Offloaded struct {
 
 func (x *Offloaded) Reset() {
 	*x = Offloaded{}
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
+	mi := &file_internal_wire_grid_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1677,7 @@ func (x *Offloaded) String() string {
 func (*Offloaded) ProtoMessage() {}
 
 func (x *Offloaded) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
+	mi := &file_internal_wire_grid_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1690,7 @@ func (x *Offloaded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offloaded.ProtoReflect.Descriptor instead.
 func (*Offloaded) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Offloaded) GetOffers() []*Offer {
@@ -1656,7 +1727,7 @@ type Search struct {
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
+	mi := &file_internal_wire_grid_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1739,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
+	mi := &file_internal_wire_grid_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1752,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Search) GetNeeds() *Needs {
@@ -1743,7 +1814,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1826,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1839,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rating) GetNode() []byte {
@@ -1798,7 +1869,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1810,7 +1881,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1823,7 +1894,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Entry) GetCard() *Signed {
@@ -1876,7 +1947,7 @@ type ClauseCount struct {
 
 func (x *ClauseCount) Reset() {
 	*x = ClauseCount{}
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
+	mi := &file_internal_wire_grid_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +1959,7 @@ func (x *ClauseCount) String() string {
 func (*ClauseCount) ProtoMessage() {}
 
 func (x *ClauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
+	mi := &file_internal_wire_grid_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +1972,7 @@ func (x *ClauseCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClauseCount.ProtoReflect.Descriptor instead.
 func (*ClauseCount) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ClauseCount) GetText() string {
@@ -1961,7 +2032,7 @@ type Searched struct {
 
 func (x *Searched) Reset() {
 	*x = Searched{}
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
+	mi := &file_internal_wire_grid_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2044,7 @@ func (x *Searched) String() string {
 func (*Searched) ProtoMessage() {}
 
 func (x *Searched) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
+	mi := &file_internal_wire_grid_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +2057,7 @@ func (x *Searched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Searched.ProtoReflect.Descriptor instead.
 func (*Searched) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Searched) GetNodes() int32 {
@@ -2049,7 +2120,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
+	mi := &file_internal_wire_grid_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2132,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
+	mi := &file_internal_wire_grid_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2145,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Report) GetVersion() *Version {
@@ -2103,7 +2174,7 @@ type Evidence struct {
 
 func (x *Evidence) Reset() {
 	*x = Evidence{}
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
+	mi := &file_internal_wire_grid_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2115,7 +2186,7 @@ func (x *Evidence) String() string {
 func (*Evidence) ProtoMessage() {}
 
 func (x *Evidence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
+	mi := &file_internal_wire_grid_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2128,7 +2199,7 @@ func (x *Evidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
 func (*Evidence) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Evidence) GetSubject() []byte {
@@ -2169,7 +2240,7 @@ type Peers struct {
 
 func (x *Peers) Reset() {
 	*x = Peers{}
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
+	mi := &file_internal_wire_grid_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2252,7 @@ func (x *Peers) String() string {
 func (*Peers) ProtoMessage() {}
 
 func (x *Peers) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
+	mi := &file_internal_wire_grid_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2265,7 @@ func (x *Peers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peers.ProtoReflect.Descriptor instead.
 func (*Peers) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Peers) GetContacts() []*Contact {
@@ -2208,7 +2279,7 @@ var File_internal_wire_grid_proto protoreflect.FileDescriptor
 
 const file_internal_wire_grid_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"\xf8\x02\n" +
+	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"\x8d\x03\n" +
 	"\x04Card\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x120\n" +
 	"\acontact\x18\x02 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12\x12\n" +
@@ -2222,8 +2293,9 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"on_battery\x18\t \x01(\bR\tonBattery\x12\x16\n" +
 	"\x06keeper\x18\n" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
-	"\x06invite\x18\v \x01(\fR\x06invite\x12\x1c\n" +
-	"\twitnesses\x18\f \x03(\fR\twitnesses\"K\n" +
+	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
+	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"K\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
@@ -2244,14 +2316,16 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x06closed\x18\f \x01(\tR\x06closed\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x01\n" +
 	"\x05Needs\x126\n" +
 	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\arequire\x18\x02 \x01(\tR\arequire\x12\x12\n" +
 	"\x04rank\x18\x03 \x01(\tR\x04rank\x12\x0e\n" +
 	"\x02os\x18\x04 \x01(\tR\x02os\x12\x12\n" +
 	"\x04arch\x18\x05 \x01(\tR\x04arch\x12\x18\n" +
-	"\aprogram\x18\x06 \x01(\tR\aprogram\"\xcb\x02\n" +
+	"\aprogram\x18\x06 \x01(\tR\aprogram\x12\x1b\n" +
+	"\tmin_trust\x18\a \x01(\x01R\bminTrust\x12\x12\n" +
+	"\x04kept\x18\b \x01(\bR\x04kept\"\xc4\x02\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -2261,14 +2335,11 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\n" +
 	"task_bytes\x18\x06 \x01(\x03R\ttaskBytes\x12\x18\n" +
 	"\aexclude\x18\a \x03(\fR\aexclude\x12\x14\n" +
-	"\x05avoid\x18\b \x03(\fR\x05avoid\x12\x12\n" +
-	"\x04only\x18\t \x03(\fR\x04only\x12\x1e\n" +
-	"\n" +
-	"restricted\x18\n" +
-	" \x01(\bR\n" +
-	"restricted\x12\x16\n" +
-	"\x06cached\x18\v \x03(\fR\x06cached\x12\x18\n" +
-	"\astarved\x18\f \x01(\bR\astarved\"u\n" +
+	"\x05avoid\x18\b \x03(\fR\x05avoid\x12+\n" +
+	"\x05trust\x18\t \x03(\v2\x15.peergrid.wire.RatingR\x05trust\x12\x16\n" +
+	"\x06cached\x18\n" +
+	" \x03(\fR\x06cached\x12\x18\n" +
+	"\astarved\x18\v \x01(\bR\astarved\"u\n" +
 	"\x06Demand\x12.\n" +
 	"\aclasses\x18\x01 \x03(\v2\x14.peergrid.wire.ClassR\aclasses\x12\x1f\n" +
 	"\voffers_seen\x18\x02 \x01(\x04R\n" +
@@ -2325,7 +2396,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x06offers\x18\x02 \x03(\v2\x14.peergrid.wire.OfferR\x06offers\x12'\n" +
 	"\x04move\x18\x03 \x01(\v2\x13.peergrid.wire.MoveR\x04move\x12\x1b\n" +
 	"\tnot_super\x18\x04 \x01(\bR\bnotSuper\x122\n" +
-	"\tits_super\x18\x05 \x01(\v2\x15.peergrid.wire.SignedR\bitsSuper\"\x80\x03\n" +
+	"\tits_super\x18\x05 \x01(\v2\x15.peergrid.wire.SignedR\bitsSuper\"\x96\x03\n" +
 	"\aSummary\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04grid\x18\x02 \x01(\tR\x04grid\x12\x14\n" +
@@ -2341,7 +2412,10 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\awaiting\x18\n" +
 	" \x01(\x03R\awaiting\x12\x18\n" +
 	"\abuckets\x18\v \x03(\tR\abuckets\x12/\n" +
-	"\astandby\x18\f \x01(\v2\x15.peergrid.wire.SignedR\astandby\"n\n" +
+	"\astandby\x18\f \x01(\v2\x15.peergrid.wire.SignedR\astandby\x12\x14\n" +
+	"\x05speed\x18\r \x01(\x01R\x05speed\"\x1a\n" +
+	"\x04Seek\x12\x12\n" +
+	"\x04site\x18\x01 \x01(\tR\x04site\"n\n" +
 	"\n" +
 	"Directions\x12+\n" +
 	"\x05super\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05super\x123\n" +
@@ -2419,7 +2493,7 @@ func file_internal_wire_grid_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_grid_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_internal_wire_grid_proto_goTypes = []any{
 	(Pin)(0),            // 0: peergrid.wire.Pin
 	(*Card)(nil),        // 1: peergrid.wire.Card
@@ -2437,74 +2511,76 @@ var file_internal_wire_grid_proto_goTypes = []any{
 	(*Move)(nil),        // 13: peergrid.wire.Move
 	(*FromSuper)(nil),   // 14: peergrid.wire.FromSuper
 	(*Summary)(nil),     // 15: peergrid.wire.Summary
-	(*Directions)(nil),  // 16: peergrid.wire.Directions
-	(*Exchange)(nil),    // 17: peergrid.wire.Exchange
-	(*Offload)(nil),     // 18: peergrid.wire.Offload
-	(*Offloaded)(nil),   // 19: peergrid.wire.Offloaded
-	(*Search)(nil),      // 20: peergrid.wire.Search
-	(*Rating)(nil),      // 21: peergrid.wire.Rating
-	(*Entry)(nil),       // 22: peergrid.wire.Entry
-	(*ClauseCount)(nil), // 23: peergrid.wire.ClauseCount
-	(*Searched)(nil),    // 24: peergrid.wire.Searched
-	(*Report)(nil),      // 25: peergrid.wire.Report
-	(*Evidence)(nil),    // 26: peergrid.wire.Evidence
-	(*Peers)(nil),       // 27: peergrid.wire.Peers
-	nil,                 // 28: peergrid.wire.Ad.LabelsEntry
-	(*Version)(nil),     // 29: peergrid.wire.Version
-	(*Contact)(nil),     // 30: peergrid.wire.Contact
-	(*Signed)(nil),      // 31: peergrid.wire.Signed
+	(*Seek)(nil),        // 16: peergrid.wire.Seek
+	(*Directions)(nil),  // 17: peergrid.wire.Directions
+	(*Exchange)(nil),    // 18: peergrid.wire.Exchange
+	(*Offload)(nil),     // 19: peergrid.wire.Offload
+	(*Offloaded)(nil),   // 20: peergrid.wire.Offloaded
+	(*Search)(nil),      // 21: peergrid.wire.Search
+	(*Rating)(nil),      // 22: peergrid.wire.Rating
+	(*Entry)(nil),       // 23: peergrid.wire.Entry
+	(*ClauseCount)(nil), // 24: peergrid.wire.ClauseCount
+	(*Searched)(nil),    // 25: peergrid.wire.Searched
+	(*Report)(nil),      // 26: peergrid.wire.Report
+	(*Evidence)(nil),    // 27: peergrid.wire.Evidence
+	(*Peers)(nil),       // 28: peergrid.wire.Peers
+	nil,                 // 29: peergrid.wire.Ad.LabelsEntry
+	(*Version)(nil),     // 30: peergrid.wire.Version
+	(*Contact)(nil),     // 31: peergrid.wire.Contact
+	(*Signed)(nil),      // 32: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
-	29, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
-	30, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
+	30, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
+	31, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
 	0,  // 2: peergrid.wire.Card.pin:type_name -> peergrid.wire.Pin
-	29, // 3: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
+	30, // 3: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
 	2,  // 4: peergrid.wire.Ad.lends:type_name -> peergrid.wire.Resources
-	28, // 5: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
+	29, // 5: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
 	2,  // 6: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
 	4,  // 7: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
-	5,  // 8: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	2,  // 9: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	31, // 10: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	30, // 11: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	2,  // 12: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	9,  // 13: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	9,  // 14: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	31, // 15: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	31, // 16: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	10, // 17: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	6,  // 18: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	31, // 19: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	31, // 20: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	31, // 21: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	12, // 22: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	8,  // 23: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	13, // 24: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	31, // 25: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	29, // 26: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
-	31, // 27: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
-	31, // 28: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
-	31, // 29: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
-	31, // 30: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
-	31, // 31: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
-	5,  // 32: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	8,  // 33: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	31, // 34: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	4,  // 35: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
-	21, // 36: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
-	31, // 37: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
-	31, // 38: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
-	22, // 39: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
-	23, // 40: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
-	31, // 41: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
-	29, // 42: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
-	26, // 43: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
-	30, // 44: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	22, // 8: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
+	5,  // 9: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	2,  // 10: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	32, // 11: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	31, // 12: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	2,  // 13: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	9,  // 14: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	9,  // 15: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	32, // 16: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	32, // 17: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	10, // 18: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	6,  // 19: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	32, // 20: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	32, // 21: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	32, // 22: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	12, // 23: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	8,  // 24: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	13, // 25: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	32, // 26: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	30, // 27: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
+	32, // 28: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
+	32, // 29: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
+	32, // 30: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
+	32, // 31: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
+	32, // 32: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
+	5,  // 33: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	8,  // 34: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	32, // 35: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	4,  // 36: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
+	22, // 37: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
+	32, // 38: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
+	32, // 39: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
+	23, // 40: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
+	24, // 41: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
+	32, // 42: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
+	30, // 43: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
+	27, // 44: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
+	31, // 45: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }
@@ -2513,14 +2589,14 @@ func file_internal_wire_grid_proto_init() {
 		return
 	}
 	file_internal_wire_overlay_proto_init()
-	file_internal_wire_grid_proto_msgTypes[22].OneofWrappers = []any{}
+	file_internal_wire_grid_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_grid_proto_rawDesc), len(file_internal_wire_grid_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

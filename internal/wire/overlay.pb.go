@@ -966,6 +966,7 @@ type Hello struct {
 	Observed      []byte `protobuf:"bytes,8,opt,name=observed,proto3" json:"observed,omitempty"`
 	TimeUnixNano  int64  `protobuf:"varint,9,opt,name=time_unix_nano,json=timeUnixNano,proto3" json:"time_unix_nano,omitempty"`
 	Refusal       string `protobuf:"bytes,10,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Incarnation   uint64 `protobuf:"varint,11,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1068,6 +1069,13 @@ func (x *Hello) GetRefusal() string {
 		return x.Refusal
 	}
 	return ""
+}
+
+func (x *Hello) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
 }
 
 // Probe asks a peer to open a TCP connection to the port, at the address that it sees the asker at.
@@ -1223,9 +1231,11 @@ func (x *Grant) GetExpiresUnix() int64 {
 
 // Fetch asks for blobs. Their bytes come back end to end, as fast as Credit messages allow.
 type Fetch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Grant         *Signed                `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
-	Blobs         []*Blob                `protobuf:"bytes,2,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Grant *Signed                `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
+	Blobs []*Blob                `protobuf:"bytes,2,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	// Bytes to leave out at the start, when a transfer is resumed.
+	Skip          int64 `protobuf:"varint,3,opt,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1272,6 +1282,13 @@ func (x *Fetch) GetBlobs() []*Blob {
 		return x.Blobs
 	}
 	return nil
+}
+
+func (x *Fetch) GetSkip() int64 {
+	if x != nil {
+		return x.Skip
+	}
+	return 0
 }
 
 type Credit struct {
@@ -1440,7 +1457,7 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\anetwork\x18\x01 \x01(\fR\anetwork\x12<\n" +
 	"\vcertificate\x18\x02 \x01(\v2\x1a.peergrid.wire.CertificateR\vcertificate\x12'\n" +
 	"\x04roll\x18\x03 \x01(\v2\x13.peergrid.wire.RollR\x04roll\x12,\n" +
-	"\x05seeds\x18\x04 \x03(\v2\x16.peergrid.wire.ContactR\x05seeds\"\x80\x03\n" +
+	"\x05seeds\x18\x04 \x03(\v2\x16.peergrid.wire.ContactR\x05seeds\"\xa2\x03\n" +
 	"\x05Hello\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\rR\n" +
@@ -1455,7 +1472,8 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\bobserved\x18\b \x01(\fR\bobserved\x12$\n" +
 	"\x0etime_unix_nano\x18\t \x01(\x03R\ftimeUnixNano\x12\x18\n" +
 	"\arefusal\x18\n" +
-	" \x01(\tR\arefusal\"\x1b\n" +
+	" \x01(\tR\arefusal\x12 \n" +
+	"\vincarnation\x18\v \x01(\x04R\vincarnation\"\x1b\n" +
 	"\x05Probe\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\rR\x04port\"&\n" +
 	"\x06Probed\x12\x1c\n" +
@@ -1463,10 +1481,11 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
 	"\x05shelf\x18\x02 \x01(\tR\x05shelf\x12!\n" +
-	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\"_\n" +
+	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\"s\n" +
 	"\x05Fetch\x12+\n" +
 	"\x05grant\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
-	"\x05blobs\x18\x02 \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\"\x1e\n" +
+	"\x05blobs\x18\x02 \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\x12\x12\n" +
+	"\x04skip\x18\x03 \x01(\x03R\x04skip\"\x1e\n" +
 	"\x06Credit\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"B\n" +
 	"\x04Blob\x12\x12\n" +

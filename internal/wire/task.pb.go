@@ -947,8 +947,10 @@ type JobRecord struct {
 	// On a keeper, the node that submitted the job.
 	Submitter []byte `protobuf:"bytes,13,opt,name=submitter,proto3" json:"submitter,omitempty"`
 	// On that node, the keeper.
-	Keeper        *Contact `protobuf:"bytes,14,opt,name=keeper,proto3" json:"keeper,omitempty"`
-	KeeperName    string   `protobuf:"bytes,15,opt,name=keeper_name,json=keeperName,proto3" json:"keeper_name,omitempty"`
+	Keeper     *Contact `protobuf:"bytes,14,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	KeeperName string   `protobuf:"bytes,15,opt,name=keeper_name,json=keeperName,proto3" json:"keeper_name,omitempty"`
+	// Orders the jobs, whatever the clock does.
+	Order         *Version `protobuf:"bytes,16,opt,name=order,proto3" json:"order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1086,6 +1088,13 @@ func (x *JobRecord) GetKeeperName() string {
 		return x.KeeperName
 	}
 	return ""
+}
+
+func (x *JobRecord) GetOrder() *Version {
+	if x != nil {
+		return x.Order
+	}
+	return nil
 }
 
 type JobBody struct {
@@ -1412,7 +1421,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xcd\x03\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfb\x03\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1430,7 +1439,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\tsubmitter\x18\r \x01(\fR\tsubmitter\x12.\n" +
 	"\x06keeper\x18\x0e \x01(\v2\x16.peergrid.wire.ContactR\x06keeper\x12\x1f\n" +
 	"\vkeeper_name\x18\x0f \x01(\tR\n" +
-	"keeperName\"K\n" +
+	"keeperName\x12,\n" +
+	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\"K\n" +
 	"\aJobBody\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12,\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"F\n" +
@@ -1493,6 +1503,7 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Needs)(nil),      // 18: peergrid.wire.Needs
 	(*Signed)(nil),     // 19: peergrid.wire.Signed
 	(*Contact)(nil),    // 20: peergrid.wire.Contact
+	(*Version)(nil),    // 21: peergrid.wire.Version
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	17, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
@@ -1520,16 +1531,17 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	2,  // 22: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
 	17, // 23: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
 	20, // 24: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	14, // 25: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 26: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	7,  // 27: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	20, // 28: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	7,  // 29: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	21, // 25: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	14, // 26: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 27: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	7,  // 28: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	20, // 29: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	7,  // 30: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }

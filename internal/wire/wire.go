@@ -149,3 +149,18 @@ func RawIDs(ids []peer.ID) [][]byte {
 	}
 	return raw
 }
+
+// Ran reports whether the command itself decided the outcome.
+func (r *Result) Ran() bool {
+	return r.GetOutcome() == Outcome_OUTCOME_DONE || r.GetOutcome() == Outcome_OUTCOME_FAILED
+}
+
+// NewID draws a name for a job or a grid, from letters and digits that do not look alike.
+func NewID(intN func(int) int, length int) string {
+	const letters = "abcdefghjkmnpqrstuvwxyz23456789"
+	id := make([]byte, length)
+	for i := range id {
+		id[i] = letters[intN(len(letters))]
+	}
+	return string(id)
+}

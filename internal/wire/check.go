@@ -9,7 +9,8 @@ import (
 	"regexp"
 )
 
-const maxPath = 4096
+// MaxPath bounds the path of a file in a task.
+const MaxPath = 4096
 
 var jobID = regexp.MustCompile(`^[a-z0-9]{1,32}$`)
 
@@ -19,7 +20,7 @@ func ValidJobID(id string) bool { return jobID.MatchString(id) }
 // Check refuses a file that would lie outside the directory that it is put in.
 func (f *File) Check() error {
 	name := string(f.GetPath())
-	if len(name) > maxPath || name == "." || path.Clean(name) != name || !filepath.IsLocal(name) || bytes.IndexByte(f.Path, 0) >= 0 {
+	if len(name) > MaxPath || name == "." || path.Clean(name) != name || !filepath.IsLocal(name) || bytes.IndexByte(f.Path, 0) >= 0 {
 		return fmt.Errorf("%q is not a path inside the task's directory", name)
 	}
 	if link := string(f.Link); link != "" && (path.IsAbs(link) || !filepath.IsLocal(path.Join(path.Dir(name), link))) {
@@ -44,8 +45,14 @@ func (b *Blob) Check() error {
 	return nil
 }
 
+// MaxReason bounds the reason in a result.
+const MaxReason = 1000
+
 // Check refuses a result with a bad file or blob.
 func (r *Result) Check() error {
+	if len(r.Reason) > MaxReason {
+		return fmt.Errorf("the reason is too long")
+	}
 	for _, f := range r.Outputs {
 		if err := f.Check(); err != nil {
 			return err
@@ -59,4 +66,17 @@ func (r *Result) Check() error {
 		}
 	}
 	return nil
+}
+
+// MaxCPUs is the most cores that one node can lend.
+const MaxCPUs = 4096
+
+// Valid reports whether a task could ask for these resources.
+func (r *Resources) Valid() bool {
+	return r.GetCpus() >= 1 && r.GetCpus() <= MaxCPUs && r.GetMemory() >= 0 && r.GetDisk() >= 0
+}
+
+// Amount is the resources in a form that converts to the scheduler's.
+func (r *Resources) Amount() struct{ CPUs, Memory, Disk int64 } {
+	return struct{ CPUs, Memory, Disk int64 }{int64(r.GetCpus()), r.GetMemory(), r.GetDisk()}
 }

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/peergrid/peergrid/node"
+)
+
+// settingsFile is a node's config.yaml. It is edited as a tree, so that the user's comments stay.
+type settingsFile struct {
+	path     string
+	document yaml.Node
+	// given are the flags on the command line.
+	given []*pflag.Flag
+}
+
+func (f *settingsFile) mapping() *yaml.Node { return f.document.Content[0] }
+
+// loadSettings sets each flag that the command line did not, from the environment or else from the file.
+func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
+	f := &settingsFile{path: filepath.Join(dir, node.ConfigFile)}
+	var err error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		variable := "PEERGRID_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		values := []string{os.Getenv(variable)}
+		if _, repeatable := flag.Value.(pflag.SliceValue); repeatable {
+			values = strings.Split(values[0], ",")
+		}
+		if flag.Changed {
+			f.given = append(f.given, flag)
+		} else if values[0] != "" {
+			err = errors.Join(err, set(flag, variable, values))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(f.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err := yaml.Unmarshal(data, &f.document); err != nil {
+		return nil, fmt.Errorf("%s: %w", f.path, err)
+	}
+	if len(f.document.Content) == 0 {
+		f.document = yaml.Node{Kind: yaml.DocumentNode, HeadComment: strings.TrimSpace(string(data)), Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+	}
+	if f.mapping().Kind != yaml.MappingNode {
+		return nil, fmt.Errorf("%s: write one setting on each line, as in 'cpus: 4'", f.path)
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(f.mapping().Content, 2) {
+		where, flag := fmt.Sprintf("%s:%d", f.path, pair[0].Line), flags.Lookup(flagName(pair[0]))
+		switch {
+		case flag == nil:
+			return nil, fmt.Errorf("%s: there is no setting %q; they are named as in 'peergrid up --help'", where, pair[0].Value)
+		case seen[flag.Name]:
+			return nil, fmt.Errorf("%s: %s is set twice", where, flag.Name)
+		case !flag.Changed:
+			if err := set(flag, where, scalars(pair[1])); err != nil {
+				return nil, err
+			}
+		}
+		seen[flag.Name] = true
+	}
+	return f, nil
+}
+
+func flagName(key *yaml.Node) string {
+	name := strings.ReplaceAll(strings.ToLower(key.Value), "_", "-")
+	if name == "labels" {
+		return "label"
+	}
+	return name
+}
+
+// scalars reads a value, a list, or a mapping as a list of K=V.
+func scalars(n *yaml.Node) (values []string) {
+	switch {
+	case n.Kind == yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			values = append(values, pair[0].Value+"="+pair[1].Value)
+		}
+	case n.Kind == yaml.SequenceNode:
+		for _, item := range n.Content {
+			values = append(values, scalars(item)...)
+		}
+	case n.Kind == yaml.AliasNode && n.Alias.Kind == yaml.ScalarNode:
+		values = scalars(n.Alias)
+	case n.Tag != "!!null":
+		values = []string{n.Value}
+	}
+	return values
+}
+
+func set(flag *pflag.Flag, where string, values []string) error {
+	if _, repeatable := flag.Value.(pflag.SliceValue); !repeatable && len(values) > 1 {
+		return fmt.Errorf("%s: %s takes one value", where, flag.Name)
+	}
+	for _, value := range values {
+		var yes bool
+		if flag.Value.Type() == "bool" && yaml.Unmarshal([]byte(value), &yes) == nil {
+			value = fmt.Sprint(yes) // People also write yes, no, on and off.
+		}
+		if err := flag.Value.Set(value); err != nil {
+			return fmt.Errorf("%s: bad %s %q: %w", where, flag.Name, value, err)
+		}
+		flag.Changed = true
+	}
+	return nil
+}
+
+// save writes the command line's flags into the file, so that a plain `up` resumes with them.
+func (f *settingsFile) save() error {
+	if len(f.given) == 0 {
+		return nil
+	}
+	m := f.mapping()
+	for _, flag := range f.given {
+		value := &yaml.Node{Kind: yaml.ScalarNode}
+		if value.Value = flag.Value.String(); flag.Value.Type() == "string" {
+			value.SetString(value.Value)
+		}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			if err := value.Encode(list.GetSlice()); err != nil {
+				return err
+			}
+		}
+		at := 0
+		for at < len(m.Content) && flagName(m.Content[at]) != flag.Name {
+			at += 2
+		}
+		if at == len(m.Content) {
+			m.Content = append(m.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: flag.Name}, value)
+		}
+		value.LineComment, m.Content[at+1] = m.Content[at+1].LineComment, value
+	}
+	data, err := yaml.Marshal(&f.document)
+	if err == nil {
+		err = os.WriteFile(f.path+".new", data, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(f.path+".new", f.path)
+}

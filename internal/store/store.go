@@ -1,0 +1,217 @@
+// Package store keeps a node's records in Badger and its blobs on shelves.
+// It decides how bytes last; what they mean is left to its callers.
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+	"github.com/shirou/gopsutil/v4/disk"
+	"google.golang.org/protobuf/proto"
+)
+
+// Format is the version of the stored data.
+const Format = 1
+
+// Reserve is the free space below which nothing more is written. Badger maps its files
+// into memory, so on a full disk a write kills the process instead of failing.
+const Reserve = 128 << 20
+
+// ErrNotFound means that a key has no value.
+var ErrNotFound = badger.ErrKeyNotFound
+
+// ErrDiskFull means that free space is down to Reserve.
+var ErrDiskFull = errors.New("the disk is nearly full")
+
+// Store is a durable map from keys to values.
+type Store struct {
+	db  *badger.DB
+	dir string
+	// Incarnation is greater at each opening, even of a restored backup.
+	Incarnation uint64
+}
+
+// Open opens or creates the store in dir, which must exist.
+func Open(dir string) (*Store, error) {
+	s := &Store{dir: dir}
+	if err := s.Room(0); err != nil {
+		return nil, err
+	}
+	var err error
+	s.db, err = badger.Open(badger.DefaultOptions(dir).WithLogger(nil).WithSyncWrites(true).
+		WithMemTableSize(8 << 20).WithNumMemtables(2).WithValueLogFileSize(32 << 20).WithValueThreshold(128 << 10).
+		WithCompression(options.None).WithBlockCacheSize(0).WithNumCompactors(2).
+		WithDetectConflicts(false).WithMetricsEnabled(false))
+	if err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
+	}
+	if err := s.begin(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) begin() error {
+	number := func(key string) (uint64, error) {
+		value, err := s.Get(key)
+		if errors.Is(err, ErrNotFound) {
+			return 0, nil
+		}
+		n, _ := binary.Uvarint(value)
+		return n, err
+	}
+	format, err := number("format")
+	if err != nil {
+		return err
+	}
+	if format > Format {
+		return fmt.Errorf("%s was written by a newer peergrid (format %d, and this one reads up to %d): upgrade peergrid", s.dir, format, Format)
+	}
+	last, err := number("incarnation")
+	if err != nil {
+		return err
+	}
+	s.Incarnation = max(last+1, uint64(max(0, time.Now().UnixMilli())))
+	return s.Write(Op{"format", binary.AppendUvarint(nil, Format)}, Op{"incarnation", binary.AppendUvarint(nil, s.Incarnation)})
+}
+
+// Close closes the store.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Free is the space left on the store's disk.
+func (s *Store) Free() (int64, error) {
+	usage, err := disk.Usage(s.dir)
+	if err != nil {
+		return 0, err
+	}
+	return int64(usage.Free), nil
+}
+
+// Room fails with ErrDiskFull unless size bytes can be written without touching the Reserve.
+func (s *Store) Room(size int64) error {
+	free, err := s.Free()
+	if err == nil && free-size < Reserve {
+		return fmt.Errorf("%w (%d MiB free at %s): free some space", ErrDiskFull, free>>20, s.dir)
+	}
+	return err
+}
+
+// Op sets a key, or deletes it if Value is nil.
+type Op struct {
+	Key   string
+	Value []byte
+}
+
+// Write applies ops in order and returns once they are on disk. A crash may leave
+// only the first ones applied, so put the record that refers to others last.
+func (s *Store) Write(ops ...Op) error {
+	if len(ops) == 0 {
+		return nil
+	}
+	var size int64
+	for _, op := range ops {
+		size += int64(len(op.Value))
+	}
+	// Deleting is how space is won back, so it may use the reserve.
+	if size > 0 {
+		if err := s.Room(size); err != nil {
+			return err
+		}
+	}
+	for len(ops) > 0 {
+		err := s.db.Update(func(txn *badger.Txn) error {
+			for i, op := range ops {
+				var err error
+				if op.Value == nil {
+					err = txn.Delete([]byte(op.Key))
+				} else {
+					err = txn.Set([]byte(op.Key), op.Value)
+				}
+				if errors.Is(err, badger.ErrTxnTooBig) && i > 0 {
+					ops = ops[i:]
+					return nil
+				} else if err != nil {
+					return err
+				}
+			}
+			ops = nil
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Get returns the value of a key, or ErrNotFound.
+func (s *Store) Get(key string) (value []byte, err error) {
+	err = s.db.View(func(txn *badger.Txn) error {
+		item, err := txn.Get([]byte(key))
+		if err == nil {
+			value, err = item.ValueCopy(nil)
+		}
+		return err
+	})
+	return value, err
+}
+
+// Load decodes the value of a key into m.
+func (s *Store) Load(key string, m proto.Message) error {
+	value, err := s.Get(key)
+	if err != nil {
+		return err
+	}
+	return proto.Unmarshal(value, m)
+}
+
+// Scan visits, in order, the keys that start with prefix. A value is valid only during its visit.
+func (s *Store) Scan(prefix string, visit func(key string, value []byte) error) error {
+	return s.db.View(func(txn *badger.Txn) error {
+		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
+		defer it.Close()
+		for it.Rewind(); it.Valid(); it.Next() {
+			item := it.Item()
+			if err := item.Value(func(value []byte) error { return visit(string(item.Key()), value) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// ScanMessages is Scan for values of one message type.
+func ScanMessages[M any, P interface {
+	*M
+	proto.Message
+}](s *Store, prefix string, visit func(P) error) error {
+	return s.Scan(prefix, func(_ string, value []byte) error {
+		m := P(new(M))
+		if err := proto.Unmarshal(value, m); err != nil {
+			return err
+		}
+		return visit(m)
+	})
+}
+
+// DeleteAll deletes the keys that start with prefix. Badger's own DropPrefix would make other writes fail meanwhile.
+func (s *Store) DeleteAll(prefix string) error {
+	var ops []Op
+	err := s.Scan(prefix, func(key string, _ []byte) (err error) {
+		if ops = append(ops, Op{Key: key}); len(ops) == 10_000 {
+			err, ops = s.Write(ops...), ops[:0]
+		}
+		return err
+	})
+	if err == nil {
+		err = s.Write(ops...)
+	}
+	for err == nil && s.db.RunValueLogGC(0.5) == nil {
+		continue
+	}
+	return err
+}

@@ -1,0 +1,229 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/owner"
+)
+
+// watchEvery spaces out the updates of a job that is going on. Its end is sent at once.
+const watchEvery = 100 * time.Millisecond
+
+type jobService struct{ Parts }
+
+// visible reports whether the caller may see a job. A member sees only those that it submitted.
+func visible(ctx context.Context, r *wire.JobRecord) bool {
+	return submitter(ctx) == "" || submitter(ctx) == peer.ID(r.Submitter)
+}
+
+// resolve finds a job by its id, by its name (the latest of that name), or as "last".
+func (s *jobService) resolve(ctx context.Context, ref string) (owner.Status, error) {
+	if wire.ValidJobID(ref) {
+		if status, err := s.Owner.Status(ref); !errors.Is(err, store.ErrNotFound) && (err != nil || visible(ctx, status.JobRecord)) {
+			return status, err
+		}
+	}
+	records, err := s.Owner.Records()
+	if err != nil {
+		return owner.Status{}, err
+	}
+	// On a keeper, "last" and names are the local user's own.
+	for _, r := range slices.Backward(records) {
+		if peer.ID(r.Submitter) == submitter(ctx) && ref != "" && (ref == "last" || ref == r.Name) {
+			return s.Owner.Status(r.Id)
+		}
+	}
+	if ref == "last" {
+		return owner.Status{}, connect.NewError(connect.CodeNotFound, errors.New("this node has no jobs yet"))
+	}
+	return owner.Status{}, connect.NewError(connect.CodeNotFound, fmt.Errorf("there is no job %q: see `peergrid jobs`", ref))
+}
+
+func timestamp(unixNano int64) *timestamppb.Timestamp {
+	if unixNano == 0 {
+		return nil
+	}
+	return timestamppb.New(time.Unix(0, unixNano))
+}
+
+func describeJob(s owner.Status) *apiv1.Job {
+	j := &apiv1.Job{
+		Id: s.Id, Name: s.Name, Command: s.Command, Tasks: s.Tasks, Running: int32(s.Running), Done: s.Done, Failed: s.Failed,
+		Submitted: timestamp(s.SubmittedUnixNano), Finished: timestamp(s.FinishedUnixNano), Keeper: s.KeeperName,
+	}
+	switch rest := s.Tasks - s.Done - s.Failed; {
+	case s.Cancelled:
+		j.State, j.Cancelled = "cancelled", rest
+	case s.Ended() && s.Failed > 0:
+		j.State = "failed"
+	case s.Ended():
+		j.State = "done"
+	case s.Running > 0 || rest < s.Tasks:
+		j.State, j.Waiting = "running", rest-j.Running
+	default:
+		j.State, j.Waiting = "waiting", rest
+	}
+	return j
+}
+
+// onJob resolves a job, and has its keeper answer for it, or else local.
+func (s *jobService) onJob(ctx context.Context, ref string,
+	remote func(apiv1.JobServiceClient, *apiv1.JobRef) (*apiv1.Job, error), local func(owner.Status) (owner.Status, error),
+) (*apiv1.Job, error) {
+	status, err := s.resolve(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if status.Keeper != nil {
+		j, err := remote(s.keeperOf(status.JobRecord), &apiv1.JobRef{Job: status.Id})
+		return kept(status.JobRecord, j), err
+	}
+	if status, err = local(status); err != nil {
+		return nil, err
+	}
+	return describeJob(status), nil
+}
+
+func (s *jobService) GetJob(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
+	return s.onJob(ctx, req.Job,
+		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) { return k.GetJob(ctx, ref) },
+		func(status owner.Status) (owner.Status, error) { return status, nil })
+}
+
+func (s *jobService) Cancel(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
+	return s.onJob(ctx, req.Job,
+		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) { return k.Cancel(ctx, ref) },
+		func(status owner.Status) (owner.Status, error) { return s.Owner.Cancel(ctx, status.Id) })
+}
+
+func (s *jobService) Retry(ctx context.Context, req *apiv1.RetryRequest) (*apiv1.Job, error) {
+	return s.onJob(ctx, req.Job,
+		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) {
+			return k.Retry(ctx, &apiv1.RetryRequest{Job: ref.Job, Limits: req.Limits})
+		},
+		func(status owner.Status) (owner.Status, error) {
+			if err := s.Owner.Retry(status.Id, []byte(req.Limits)); err != nil {
+				return status, err
+			}
+			return s.Owner.Status(status.Id)
+		})
+}
+
+func (s *jobService) Remove(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
+	return s.onJob(ctx, req.Job,
+		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) {
+			j, err := k.Remove(ctx, ref)
+			if connect.CodeOf(err) == connect.CodeNotFound {
+				j, err = &apiv1.Job{Id: ref.Job}, nil // The keeper's own user has removed it.
+			}
+			if err == nil {
+				err = s.Owner.Remove(ref.Job)
+			}
+			return j, err
+		},
+		func(status owner.Status) (owner.Status, error) { return status, s.Owner.Remove(status.Id) })
+}
+
+func (s *jobService) Jobs(ctx context.Context, _ *emptypb.Empty) (*apiv1.JobList, error) {
+	records, err := s.Owner.Records()
+	if err != nil {
+		return nil, err
+	}
+	records = slices.DeleteFunc(records, func(r *wire.JobRecord) bool { return !visible(ctx, r) })
+	elsewhere := s.keptJobs(ctx, records)
+	list := new(apiv1.JobList)
+	for _, r := range records {
+		status := owner.Status{JobRecord: r}
+		if r.Keeper == nil && !status.Ended() {
+			if status, err = s.Owner.Status(r.Id); err != nil {
+				continue // It has just been removed.
+			}
+		}
+		j := describeJob(status)
+		if r.Keeper != nil {
+			if j.State, j.Waiting = "unreachable", 0; elsewhere[r.Id] != nil {
+				j = kept(r, elsewhere[r.Id])
+			}
+		}
+		list.Jobs = append(list.Jobs, j)
+	}
+	return list, nil
+}
+
+func (s *jobService) Watch(ctx context.Context, req *apiv1.JobRef, stream *connect.ServerStream[apiv1.Job]) error {
+	status, err := s.resolve(ctx, req.Job)
+	if err == nil && status.Keeper != nil {
+		from, err := s.keeperOf(status.JobRecord).Watch(ctx, &apiv1.JobRef{Job: status.Id})
+		return forward(from, err, stream, func(j *apiv1.Job) { kept(status.JobRecord, j) })
+	}
+	for sent := (time.Time{}); err == nil; status, err = s.Owner.Status(status.Id) {
+		early := watchEvery - time.Since(sent)
+		if early <= 0 || status.Ended() {
+			if err := stream.Send(describeJob(status)); err != nil || status.Ended() {
+				return err
+			}
+			// A task that goes back to waiting is not announced.
+			sent, early = time.Now(), 2*time.Second
+		}
+		wait, cancel := context.WithTimeout(ctx, early)
+		err := s.Owner.Await(wait, status)
+		if cancel(); err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil) {
+			return err
+		}
+	}
+	return err
+}
+
+func (s *jobService) Why(ctx context.Context, req *apiv1.JobRef) (*apiv1.Explanation, error) {
+	status, err := s.resolve(ctx, req.Job)
+	if err != nil {
+		return nil, err
+	}
+	if status.Keeper != nil {
+		return s.keeperOf(status.JobRecord).Why(ctx, &apiv1.JobRef{Job: status.Id})
+	}
+	spec, err := s.Owner.Spec(status.JobRecord)
+	if err != nil {
+		return nil, err
+	}
+	answer, _, err := s.search(ctx, &wire.Search{
+		Needs: owner.NeedsOf(status.JobRecord, spec), Owner: []byte(s.Host.ID()), Explain: true, Limit: -1,
+	})
+	if err != nil {
+		return nil, err
+	}
+	why := &apiv1.Explanation{Nodes: answer.Nodes, Matches: answer.Matches, SilentGrids: answer.SilentGrids, Setbacks: s.Owner.Setbacks(status.Id)}
+	var unmet, narrow []string
+	for i, count := range answer.Clauses {
+		clause := &apiv1.Clause{Text: count.Text, Passed: count.Passed}
+		if count.Passed == 0 {
+			clause.Nearest, unmet = discovery.Nearest(count), append(unmet, count.Text)
+		} else if count.Passed < answer.Nodes {
+			narrow = append(narrow, count.Text)
+		}
+		// The last clause is the workers' own side, which is seldom of interest.
+		if i < len(answer.Clauses)-1 || count.Passed < answer.Nodes {
+			why.Clauses = append(why.Clauses, clause)
+		}
+	}
+	if len(unmet) > 0 {
+		why.Summary = "no node meets " + strings.Join(unmet, ", or ")
+	} else if answer.Matches == 0 {
+		why.Summary = "no one node meets all of " + strings.Join(narrow, ", ")
+	}
+	return why, nil
+}

@@ -1,0 +1,310 @@
+// Package member keeps a node in a grid: it finds one, holds the link to its super-peer, and takes over or moves
+// when the election says so. What the node asks of the grid and offers to it is left to its owner and its worker.
+package member
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/superpeer"
+	"github.com/peergrid/peergrid/overlay"
+	"github.com/peergrid/peergrid/overlay/election"
+)
+
+// ErrNoGrid means that no super-peer answers.
+var ErrNoGrid = errors.New("this node has no super-peer at the moment: see `peergrid doctor`")
+
+// Events are the calls by which the rest of the node follows the grid. They come from one goroutine.
+type Events struct {
+	// Joined gives the way to speak to a new super-peer, which knows nothing yet.
+	Joined func(view *wire.View, send func(*wire.FromMember))
+	Offers func([]*wire.Offer)
+}
+
+// Member is a node's membership of a grid.
+type Member struct {
+	host     *overlay.Host
+	versions *wire.Versions
+	log      *slog.Logger
+	started  time.Time
+	peers    *peers
+	super    *superpeer.Service
+	events   Events
+
+	mu sync.Mutex
+	// card is what was last signed.
+	card    *wire.Card
+	signed  *wire.Signed
+	session *session
+	shunned map[peer.ID]time.Time
+	leaving bool
+}
+
+// session is one link to a super-peer.
+type session struct {
+	link *overlay.Link
+	// move is set if the super-peer sent the node elsewhere at once.
+	move *wire.Move
+	// The rest is guarded by the member's mutex, and written only by the goroutine that reads the link.
+	view       *wire.View
+	super      *wire.Card
+	successors []*wire.Card
+}
+
+// New makes a member that is in no grid. The card gives the facts that never change.
+func New(host *overlay.Host, db *store.Store, versions *wire.Versions, card *wire.Card, log *slog.Logger) (*Member, error) {
+	known, err := loadPeers(db, host, log)
+	return &Member{host: host, versions: versions, log: log, started: time.Now(), peers: known, card: card, shunned: map[peer.ID]time.Time{}}, err
+}
+
+// Run keeps the node in a grid until ctx ends.
+func (m *Member) Run(ctx context.Context, super *superpeer.Service, events Events) {
+	m.super, m.events = super, events
+	m.refreshCard()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	helpers.Go(func() { m.watchCard(ctx) })
+	helpers.Go(func() { m.scout(ctx) })
+	helpers.Go(func() { m.peers.keep(ctx) })
+	for s := m.search(ctx); s != nil; {
+		move, cause := m.follow(ctx, s)
+		s = m.next(ctx, s, move, cause)
+	}
+}
+
+func (m *Member) watchCard(ctx context.Context) {
+	tick := time.NewTicker(time.Minute) // For the uptime.
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-m.host.ContactChanged():
+		}
+		m.refreshCard()
+	}
+}
+
+// SetBattery says whether the machine runs from its battery.
+func (m *Member) SetBattery(on bool) { m.updateCard(func(c *wire.Card) { c.OnBattery = on }) }
+
+func (m *Member) refreshCard() {
+	m.updateCard(func(c *wire.Card) {
+		c.Contact, c.UptimeSeconds = m.host.Contact(), int64(election.Uptime(time.Since(m.started)).Seconds())
+		lineage, _ := m.host.Lineage() // A revoked node's card is of no use to anyone.
+		c.RestsOn = nil
+		for i, step := range lineage {
+			if i == 0 {
+				c.Invite, c.Issuer = []byte(step.Invite), []byte(step.Issuer)
+			} else {
+				c.RestsOn = append(c.RestsOn, []byte(step.Node), []byte(step.Invite), []byte(step.Issuer))
+			}
+		}
+	})
+}
+
+func (m *Member) updateCard(change func(*wire.Card)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	card := proto.CloneOf(m.card)
+	if change(card); m.signed != nil && proto.Equal(card, m.card) {
+		return
+	}
+	card.Version = m.versions.Next()
+	m.card, m.signed = card, m.host.Key.Sign(card)
+	if m.session != nil {
+		m.session.link.Send(&wire.FromMember{Card: m.signed})
+	}
+}
+
+func (m *Member) ownCard() (*wire.Card, *wire.Signed) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.card, m.signed
+}
+
+// follow serves a session until it ends, with an order to move or with the link's error.
+func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
+	defer s.link.Close()
+	if s.move != nil {
+		return s.move, nil
+	}
+	defer context.AfterFunc(ctx, s.link.Close)()
+	m.mu.Lock()
+	m.session = s
+	// The card may have changed since the one that opened the link.
+	s.link.Send(&wire.FromMember{Card: m.signed, RttSeconds: m.host.RTT(s.link.Peer).Seconds()})
+	m.mu.Unlock()
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.session = nil
+	}()
+	m.log.Info("in a grid", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.super.Name)
+	m.useView(s)
+	m.events.Joined(s.view, func(msg *wire.FromMember) { s.link.Send(msg) })
+	for {
+		var msg wire.FromSuper
+		if err := s.link.Recv(&msg); err != nil {
+			return nil, err
+		}
+		if msg.View != nil {
+			m.mu.Lock()
+			err := s.setView(msg.View)
+			m.mu.Unlock()
+			if err != nil {
+				return nil, err
+			}
+			m.useView(s)
+		}
+		if len(msg.Offers) > 0 {
+			m.events.Offers(msg.Offers)
+		}
+		if msg.Move != nil {
+			return msg.Move, nil
+		}
+	}
+}
+
+const maxSuccessors = 8
+
+// setView checks the cards in a view, and ranks the successors for itself.
+func (s *session) setView(view *wire.View) error {
+	super, err := wire.OpenCard(view.Super)
+	if err != nil || view.Super.Author() != s.link.Peer {
+		return wire.ErrSignature
+	}
+	var cards []*wire.Card
+	for _, signed := range view.Candidates[:min(len(view.Candidates), maxSuccessors)] {
+		if card, err := wire.OpenCard(signed); err == nil && card.Site == super.Site {
+			cards = append(cards, card)
+		}
+	}
+	s.view, s.super, s.successors = view, super, election.Rank(cards)
+	return nil
+}
+
+// useView remembers the grid's leaders, and takes relay slots on the super-peer and the standby.
+func (m *Member) useView(s *session) {
+	relays := []*wire.Contact{s.super.Contact}
+	for _, card := range slices.Backward(s.successors) {
+		m.Met(card.Contact)
+	}
+	if len(s.successors) > 0 {
+		relays = append(relays, s.successors[0].Contact)
+	}
+	m.Met(s.super.Contact)
+	m.host.UseRelays(relays, slices.Concat(s.super.Contact.Relays, m.peers.all()))
+}
+
+// Leave hands the grid over if the node leads it, and tells the super-peer otherwise. End Run next.
+func (m *Member) Leave() {
+	m.mu.Lock()
+	s := m.session
+	m.leaving = true
+	m.mu.Unlock()
+	switch {
+	case s == nil:
+	case s.link.Peer == m.host.ID():
+		m.super.HandOver()
+	default:
+		s.link.Send(&wire.FromMember{Leaving: true})
+		s.link.Linger()
+	}
+}
+
+// Place is where a member stands. The cards are nil where there is none.
+type Place struct {
+	Self           *wire.Card
+	Grid           string
+	Super, Standby *wire.Card
+	// Successors starts with the standby.
+	Successors []*wire.Card
+	// Lonely says that the node knows of others and reaches none.
+	Lonely bool
+}
+
+// Place says where the member stands, as far as its super-peer has confirmed.
+func (m *Member) Place() Place {
+	p := Place{Lonely: len(m.host.Paths()) == 0 && len(m.peers.all()) > 0}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p.Self = m.card
+	if s := m.session; s != nil {
+		p.Grid, p.Super, p.Successors = s.view.Grid, s.super, s.successors
+		if len(s.successors) > 0 {
+			p.Standby = s.successors[0]
+		}
+	}
+	return p
+}
+
+// Super is the card of the super-peer, or nil.
+func (m *Member) Super() *wire.Signed {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.session == nil {
+		return nil
+	}
+	return m.session.view.Super
+}
+
+// shunFor is how long a member stays away from a super-peer that it left.
+const shunFor = 30 * time.Minute
+
+// Shun leaves the super-peer, unless that is the node itself or one that it had to go back to.
+func (m *Member) Shun(super peer.ID, why string) {
+	if super == m.host.ID() || m.Shuns(super) {
+		return
+	}
+	m.log.Warn("leaving the super-peer", "super_peer", super, "cause", why)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.shunned[super] = time.Now()
+	if m.session != nil && m.session.link.Peer == super {
+		m.session.link.Close()
+	}
+}
+
+// Shuns reports whether the node refuses to be led by another.
+func (m *Member) Shuns(id peer.ID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	since, ok := m.shunned[id]
+	return ok && time.Since(since) < shunFor
+}
+
+// Met remembers a node, to find the network again by.
+func (m *Member) Met(c *wire.Contact) { m.peers.add(c) }
+
+// Known lists the nodes remembered, most recent first.
+func (m *Member) Known() []*wire.Contact { return m.peers.all() }
+
+// Search asks the super-peer. During an election it waits for the next one.
+func (m *Member) Search(ctx context.Context, ask *wire.Search) (*wire.Searched, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	for {
+		if super := m.Place().Super; super != nil {
+			attempt, cancel := context.WithTimeout(ctx, 8*time.Second)
+			answer := new(wire.Searched)
+			err := m.host.Call(attempt, super.Contact, superpeer.SearchProtocol, ask, answer)
+			if cancel(); err == nil {
+				return answer, nil
+			}
+		}
+		if !overlay.Sleep(ctx, retryEvery) {
+			return nil, ErrNoGrid
+		}
+	}
+}

@@ -1,0 +1,215 @@
+// Package node wires the parts of a node together and runs them. Any program can embed one, or many.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/client"
+	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/api"
+	"github.com/peergrid/peergrid/node/member"
+	"github.com/peergrid/peergrid/node/opinions"
+	"github.com/peergrid/peergrid/node/owner"
+	"github.com/peergrid/peergrid/node/sandbox"
+	"github.com/peergrid/peergrid/node/superpeer"
+	"github.com/peergrid/peergrid/node/worker"
+	"github.com/peergrid/peergrid/overlay"
+)
+
+// gridWait is how long Start waits for a super-peer. A node that may not lead can be without one for good.
+const gridWait = 5 * time.Second
+
+// Node is a running node.
+type Node struct {
+	cfg      settings
+	claim    *claim
+	db       *store.Store
+	versions *wire.Versions
+	tier     sandbox.Tier
+	parts    api.Parts
+	super    *superpeer.Service
+	server   *api.Server
+
+	// undo is what Close does, last first.
+	undo    []func() error
+	closing sync.Once
+	err     error
+	done    chan struct{}
+}
+
+// Start founds, joins or resumes, and returns once the node is in a grid. ctx bounds only the start.
+func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
+	n := &Node{done: make(chan struct{})}
+	if n.cfg, err = cfg.settle(); err != nil {
+		return nil, err
+	}
+	if n.cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
+		return nil, err
+	}
+	for _, step := range []func(context.Context) error{n.openStore, n.openHost, n.assemble, n.connect, n.run} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, n.Close())
+		}
+	}
+	return n, nil
+}
+
+func (n *Node) onClose(f func() error) { n.undo = append(n.undo, f) }
+
+func (n *Node) openStore(ctx context.Context) (err error) {
+	if n.claim, err = claimDir(ctx, n.cfg.Dir); err != nil {
+		return err
+	}
+	n.onClose(n.claim.release)
+	// The socket closes last of all, which is how `down` knows that the node is gone.
+	n.onClose(func() error { return n.server.Close() })
+	dir := filepath.Join(n.cfg.Dir, "store")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if n.db, err = store.Open(dir); err != nil {
+		return err
+	}
+	n.onClose(n.db.Close)
+	n.versions = &wire.Versions{Incarnation: n.db.Incarnation}
+	return nil
+}
+
+// assemble makes every part, and so registers every protocol, before any peer can connect.
+func (n *Node) assemble(context.Context) (err error) {
+	cfg, p, log := n.cfg, &n.parts, n.cfg.Log
+	directory, err := discovery.NewDirectory(p.Host)
+	if err != nil {
+		return err
+	}
+	n.onClose(directory.Close)
+	ad, err := n.ad()
+	if err != nil {
+		return err
+	}
+	card := &wire.Card{Name: cfg.Name, Site: cfg.Site, Pin: cfg.pin, Cpus: ad.Lends.Cpus, Memory: ad.Lends.Memory, Keeper: cfg.Keeper}
+	if p.Member, err = member.New(p.Host, n.db, n.versions, card, log); err != nil {
+		return err
+	}
+	n.super = superpeer.New(superpeer.Config{Key: p.Host.Key, Versions: n.versions, MaxMembers: cfg.MaxMembers, MaxIntake: *cfg.MaxIntake},
+		p.Host, directory, p.Member, log)
+	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, log); err != nil {
+		return err
+	}
+	if p.Owner, err = owner.New(cfg.Dir, p.Host, n.db, n.versions, p.Opinions, log); err != nil {
+		return err
+	}
+	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Ad: ad, Tier: n.tier, Versions: n.versions}, p.Host, n.db, log); err != nil {
+		return err
+	}
+	n.onClose(func() error {
+		p.Worker.Close()
+		p.Owner.Close()
+		return nil
+	})
+	p.Host.ServeBlobs(func(name string) (store.Shelf, bool) {
+		if shelf, ok := p.Owner.Shelf(name); ok {
+			return shelf, true
+		}
+		return p.Worker.Shelf(name)
+	})
+	p.Store, p.Keeper, p.Stop = n.db, cfg.Keeper, func() { go n.Close() }
+	n.server, err = api.NewServer(n.parts)
+	return err
+}
+
+// ad describes what the node lends.
+func (n *Node) ad() (*wire.Ad, error) {
+	cfg := n.cfg
+	ad := &wire.Ad{Name: cfg.Name, Site: cfg.Site, Labels: cfg.Labels, Os: runtime.GOOS, Arch: runtime.GOARCH, Speed: 1, Lends: new(wire.Resources)}
+	if *cfg.CPUs == 0 {
+		return ad, nil
+	}
+	free, err := n.db.Free()
+	programs := sandbox.Programs()
+	n.tier, n.parts.SandboxTrouble = sandbox.Probe()
+	ad.Lends = &wire.Resources{Cpus: int32(*cfg.CPUs), Memory: int64(cfg.Memory), Disk: cmp.Or(int64(cfg.Disk), min(int64(DefaultDisk), free/2>>20<<20))}
+	ad.Speed, ad.Sandbox, ad.Software, ad.Programs = discovery.Speed(), string(n.tier), discovery.Software(programs), discovery.ProgramFilter(programs)
+	return ad, err
+}
+
+func (n *Node) run(start context.Context) error {
+	p := n.parts
+	ctx, stop := context.WithCancel(context.Background())
+	var tasks sync.WaitGroup
+	inGrid := make(chan struct{}, 1)
+	n.checkLending()
+	p.Owner.Start()
+	tasks.Go(func() { p.Opinions.Run(ctx) })
+	tasks.Go(func() { n.chores(ctx) })
+	tasks.Go(func() {
+		p.Member.Run(ctx, n.super, member.Events{Offers: p.Owner.Offers, Joined: func(view *wire.View, send func(*wire.FromMember)) {
+			p.Worker.Joined(view.Super.Author(), send)
+			p.Owner.Joined(send)
+			p.Opinions.Joined(view.Grid)
+			overlay.Signal(inGrid)
+		}})
+	})
+	n.onClose(func() error {
+		n.server.Drain()
+		p.Member.Leave()
+		stop()
+		tasks.Wait()
+		return nil
+	})
+	wait := time.NewTimer(gridWait)
+	defer wait.Stop()
+	select {
+	case <-inGrid:
+	case <-wait.C:
+	case <-start.Done():
+		return start.Err()
+	}
+	if n.cfg.Simulated != nil {
+		return nil
+	}
+	if err := n.server.Listen(client.SocketPath(n.cfg.Dir)); err != nil {
+		return fmt.Errorf("opening the node's socket: %w", err)
+	}
+	return nil
+}
+
+// ID is the node's id.
+func (n *Node) ID() peer.ID { return n.parts.Host.ID() }
+
+// Dir is the node's directory.
+func (n *Node) Dir() string { return n.cfg.Dir }
+
+// Client reaches the node through its socket.
+func (n *Node) Client() *client.Client { return client.New(n.cfg.Dir) }
+
+// API is the node's service, to call without the socket.
+func (n *Node) API() apiv1.NodeServiceHandler { return n.server.Node() }
+
+// Done is closed once the node has stopped, by Close or by `peergrid down`.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Close hands over the grid if the node leads it, sends running tasks elsewhere, and stops. Its jobs resume at the next start.
+func (n *Node) Close() error {
+	n.closing.Do(func() {
+		for _, undo := range slices.Backward(n.undo) {
+			n.err = errors.Join(n.err, undo())
+		}
+		close(n.done)
+	})
+	return n.err
+}

@@ -1,0 +1,282 @@
+// Package owner holds a node's jobs: it asks for workers, sends them tasks, and commits exactly one result for each.
+// Which worker gets what is left to the super-peer.
+//
+// Core makes the decisions, from the messages and the time that it is given. Service runs the links and the store.
+package owner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/trust"
+)
+
+const (
+	// MaxWorkers caps the workers that an owner is linked to at once.
+	MaxWorkers = 512
+	// A demand lists the first perLine queues of those with the same needs, and maxClasses in all.
+	perLine, maxClasses = 32, 1024
+	// maxUncommitted is how many results may wait for the disk before no more work is asked for.
+	maxUncommitted = 20_000
+)
+
+// Opinions is the owner's view of other nodes.
+type Opinions interface {
+	Trust(peer.ID) float64
+	Ratings() []*wire.Rating
+	Observe(subject peer.ID, name string, e trust.Evidence)
+}
+
+// Commit is what must be on disk before workers are told to forget it.
+type Commit struct {
+	Results []*wire.TaskRecord
+	// Ended are the jobs whose records are to be stored, after the results.
+	Ended []*Job
+	// Workers are those to link to after a restart; one mapped to nil no longer is.
+	Workers map[peer.ID]*wire.Contact
+	// Given lists the first time that a worker is given a job's tasks. No other's results are ever taken.
+	Given []Given
+
+	acks []ack
+}
+
+// Given pairs a job with a worker.
+type Given struct {
+	Job    string
+	Worker peer.ID
+}
+
+type ack struct {
+	worker  peer.ID
+	attempt *wire.Attempt
+}
+
+// Effects is what the driver is to do.
+type Effects struct {
+	// Link keeps a link to each worker open, until it is in Unlink.
+	Link, Unlink []peer.ID
+	Send         map[peer.ID]*wire.FromOwner
+	// Fetch gets a result's blobs; call Fetched when done.
+	Fetch  []*Delivery
+	Demand *wire.Demand
+}
+
+// Core is the state of one owner. Times are monotonic.
+type Core struct {
+	self     peer.ID
+	opinions Opinions
+	// grant lets a worker fetch a job's inputs.
+	grant func(worker peer.ID, job string) *wire.Signed
+
+	jobs    map[string]*Job
+	queues  map[uint64]*queue
+	lastID  uint64
+	lines   map[string][]*queue // each sorted by id
+	workers map[peer.ID]*worker
+	// links counts the workers wanted.
+	links int
+
+	offersSeen uint64
+	declined   []uint64
+	// stale says that the super-peer should have a new demand.
+	stale bool
+	// served is when an offer was last used, or nothing was waiting.
+	served time.Duration
+
+	commit      Commit
+	uncommitted int
+	effects     Effects
+}
+
+// NewCore starts an owner with no jobs.
+func NewCore(self peer.ID, opinions Opinions, grant func(peer.ID, string) *wire.Signed) *Core {
+	return &Core{
+		self: self, opinions: opinions, grant: grant,
+		jobs: map[string]*Job{}, queues: map[uint64]*queue{}, lines: map[string][]*queue{}, workers: map[peer.ID]*worker{},
+	}
+}
+
+// Add starts a job that is on disk.
+func (c *Core) Add(wall time.Time, j *Job) {
+	c.jobs[j.Record.Id] = j
+	for _, q := range j.queues {
+		c.list(q)
+	}
+	c.endIfDone(wall, j)
+}
+
+// list makes sure that a queue with waiting tasks is in the demand.
+func (c *Core) list(q *queue) {
+	c.stale = true
+	if q.id == 0 {
+		c.lastID++
+		q.id, c.queues[c.lastID] = c.lastID, q
+	}
+	if !q.inLine {
+		line := c.lines[q.job.line]
+		at, _ := slices.BinarySearchFunc(line, q.id, func(other *queue, id uint64) int { return cmp.Compare(other.id, id) })
+		q.inLine, c.lines[q.job.line] = true, slices.Insert(line, at, q)
+	}
+}
+
+// Cancel ends a job now. It reports whether the job was still going.
+func (c *Core) Cancel(wall time.Time, id string) bool {
+	j := c.jobs[id]
+	if j == nil || j.ended {
+		return false
+	}
+	j.Record.Cancelled = true
+	c.end(wall, j)
+	return true
+}
+
+func (c *Core) endIfDone(wall time.Time, j *Job) {
+	if j.Record.Done+j.Record.Failed == j.Record.Tasks {
+		c.end(wall, j)
+	}
+}
+
+func (c *Core) end(wall time.Time, j *Job) {
+	j.ended, j.Record.FinishedUnixNano, c.stale = true, wall.UnixNano(), true
+	for _, t := range j.tasks {
+		for len(t.tries) > 0 {
+			c.forget(t.tries[0])
+		}
+	}
+	for _, q := range j.queues {
+		delete(c.queues, q.id)
+	}
+	c.commit.Ended = append(c.commit.Ended, j)
+}
+
+// Commit takes what is to be stored next, or returns nil. Call Committed once it is on disk.
+func (c *Core) Commit() *Commit {
+	if !c.Unsaved() {
+		return nil
+	}
+	commit := c.commit
+	c.commit = Commit{}
+	return &commit
+}
+
+// Unsaved reports whether Commit has anything.
+func (c *Core) Unsaved() bool {
+	return len(c.commit.Results)+len(c.commit.Ended)+len(c.commit.Workers)+len(c.commit.Given)+len(c.commit.acks) > 0
+}
+
+// Committed lets the workers forget what is now on disk.
+func (c *Core) Committed(commit *Commit) {
+	c.stale = c.stale || c.uncommitted > maxUncommitted
+	c.uncommitted -= len(commit.Results)
+	for _, a := range commit.acks {
+		c.settleNow(c.workers[a.worker], a.attempt)
+	}
+	for _, j := range commit.Ended {
+		delete(c.jobs, j.Record.Id)
+		for _, w := range c.workers {
+			if _, has := w.jobs[j.Record.Id]; has {
+				w.jobs[j.Record.Id] = jobEnded
+				c.tellEnded(w)
+			}
+		}
+	}
+}
+
+// Joined starts afresh with a new super-peer.
+func (c *Core) Joined(now time.Duration) {
+	c.offersSeen, c.declined, c.stale, c.served = 0, nil, true, now
+}
+
+// Effects returns what has been decided since the last call.
+func (c *Core) Effects(now time.Duration) Effects {
+	e := c.effects
+	c.effects = Effects{}
+	if c.stale {
+		c.stale, e.Demand = false, c.demand(now)
+	}
+	return e
+}
+
+// front lists the queues at the head of each line, and drops those that have emptied.
+func (c *Core) front() (front []*queue) {
+	for key, line := range c.lines {
+		kept, seen := 0, 0
+		for ; seen < len(line) && kept < perLine; seen++ {
+			if q := line[seen]; !q.job.ended && q.waiting() > 0 {
+				line[kept] = q
+				kept++
+			} else {
+				q.inLine = false
+			}
+		}
+		copy(line[seen-kept:], line[:kept])
+		clear(line[:seen-kept])
+		line = line[seen-kept:]
+		if front, c.lines[key] = append(front, line[:kept]...), line; len(line) == 0 {
+			delete(c.lines, key)
+		}
+	}
+	slices.SortFunc(front, func(a, b *queue) int { return cmp.Compare(a.id, b.id) })
+	return front[:min(len(front), maxClasses)]
+}
+
+func (c *Core) demand(now time.Duration) *wire.Demand {
+	d := &wire.Demand{OffersSeen: c.offersSeen, Declined: c.declined}
+	c.declined = nil
+	var shut []peer.ID
+	hold := c.uncommitted > maxUncommitted
+	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
+		w := c.workers[id]
+		// After a restart, hear what the workers hold before sending it out again.
+		hold = hold || w.recovering
+		if w.shutUntil > now {
+			shut = append(shut, id)
+		}
+	}
+	front := c.front()
+	if hold || len(front) == 0 {
+		c.served = now
+		return d
+	}
+	for _, q := range front {
+		j := q.job
+		class := &wire.Class{
+			Id: q.id, Count: int64(q.waiting()), Needs: j.terms.Needs, Seconds: j.seconds, Starved: j.out == 0 && q.reserved == 0,
+			SharedBytes: j.sharedBytes, TaskBytes: j.taskBytes, Avoid: wire.RawIDs(q.avoid),
+			Exclude: wire.RawIDs(append(j.barred(now), shut...)),
+		}
+		if j.sharedBytes > 0 {
+			class.Cached = wire.RawIDs(j.Workers)
+		}
+		if j.told = j.seconds; j.usesTrust {
+			class.Trust = c.opinions.Ratings()
+		}
+		d.Classes = append(d.Classes, class)
+	}
+	return d
+}
+
+func (j *Job) barred(now time.Duration) (ids []peer.ID) {
+	for id, b := range j.bars {
+		if b.until > now {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Unserved is the oldest class of demand and for how long no offer has come, if any is waiting.
+func (c *Core) Unserved(now time.Duration) (*wire.Class, time.Duration) {
+	stale, declined := c.stale, c.declined
+	d := c.demand(now)
+	if c.stale, c.declined = stale, declined; len(d.Classes) == 0 {
+		return nil, 0
+	}
+	return d.Classes[0], now - c.served
+}

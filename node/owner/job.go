@@ -1,0 +1,232 @@
+package owner
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
+)
+
+// Job is a job that has not ended. A task costs memory only from when it is first sent out until it is settled.
+type Job struct {
+	Record *wire.JobRecord
+	Spec   *job.Spec
+	terms  *wire.Terms
+	// own holds the inputs that only some tasks get.
+	own                    map[int32][]*wire.File
+	sharedBytes, taskBytes int64
+	usesTrust              bool
+	// line is the same for jobs with the same needs.
+	line string
+
+	// settled has a bit for each task with a final result. The tasks from cursor on that are
+	// neither settled nor in tasks have never been out, and fresh counts them.
+	settled []uint64
+	cursor  int32
+	fresh   int
+	tasks   map[int32]*task
+	// queues starts with the one for tasks that have failed nowhere.
+	queues []*queue
+	// out counts the tries with workers, and running the tasks that have started.
+	out, running int
+
+	// seconds is the mean run time at speed 1, over samples tasks; told is what the super-peer was last given.
+	seconds, told float64
+	samples       int
+	bars          map[peer.ID]*bar
+	// Workers lists those that have been given its tasks, and so have its shared inputs.
+	Workers []peer.ID
+	ended   bool
+}
+
+type task struct {
+	position int32
+	// attempts counts those that started, in all rounds, and recorded is the number of the last one stored.
+	attempts, recorded int32
+	failedOn           []peer.ID
+	faults             int
+	tries              []*try
+	// queue is where it waits, if it does.
+	queue *queue
+}
+
+// queue is the waiting tasks of one job that should avoid the same workers: a class of demand.
+type queue struct {
+	id    uint64
+	job   *Job
+	avoid []peer.ID
+	ready []int32 // sorted
+	// reserved counts those promised to workers whose links are not yet open.
+	reserved int
+	inLine   bool
+}
+
+func (q *queue) main() bool { return len(q.avoid) == 0 }
+
+func (q *queue) waiting() int {
+	n := len(q.ready) - q.reserved
+	if q.main() {
+		n += q.job.fresh
+	}
+	return n
+}
+
+// bar keeps a worker from a job for a while, and for longer each time.
+type bar struct {
+	until, length time.Duration
+	reason        string
+}
+
+// SpecOf is the spec that a job runs under: the one submitted, with the limits of the last retry.
+func SpecOf(record *wire.JobRecord, body *wire.JobBody) (*job.Spec, error) {
+	spec, err := job.Decode(body.Spec)
+	if err == nil && record.Limits != nil {
+		spec.Limits = job.Limits{}
+		err = json.Unmarshal(record.Limits, &spec.Limits)
+	}
+	return spec, err
+}
+
+// NeedsOf is what a stored job asks of a worker.
+func NeedsOf(record *wire.JobRecord, spec *job.Spec) *wire.Needs {
+	needs := discovery.NeedsOf(spec)
+	needs.Kept = record.Submitter != nil
+	return needs
+}
+
+// NewJob prepares a job with every task waiting.
+func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job, error) {
+	j := &Job{
+		Record: record, Spec: spec, own: map[int32][]*wire.File{}, tasks: map[int32]*task{}, bars: map[peer.ID]*bar{},
+		terms:   &wire.Terms{Job: record.Id, Round: record.Round, Needs: NeedsOf(record, spec), TimeoutNanos: int64(spec.Timeout)},
+		settled: make([]uint64, (record.Tasks+63)/64), fresh: int(record.Tasks), seconds: time.Duration(spec.Estimate).Seconds(),
+	}
+	j.queues = []*queue{{job: j}}
+	record.Done, record.Failed = 0, 0
+	query, err := discovery.Compile(j.terms.Needs)
+	if err != nil {
+		return nil, err
+	}
+	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(j.terms.Needs))
+	for _, in := range inputs {
+		if len(in.Tasks) == 0 {
+			j.terms.Inputs = append(j.terms.Inputs, in.File)
+			j.sharedBytes += in.File.Blob.GetSize()
+		}
+		for _, position := range in.Tasks {
+			if position < 0 || position >= record.Tasks {
+				return nil, fmt.Errorf("%q is for a task that the job does not have", in.File.Path)
+			}
+			j.own[position] = append(j.own[position], in.File)
+			j.taskBytes += in.File.Blob.GetSize()
+		}
+	}
+	j.taskBytes /= int64(record.Tasks)
+	return j, nil
+}
+
+// Counts reports whether a stored result is its task's last word. A success stands for good, and a failure until a retry.
+func Counts(job *wire.JobRecord, r *wire.TaskRecord) bool {
+	return r.GetFinal() && (r.Result.Outcome == wire.Outcome_OUTCOME_DONE || r.Result.Attempt.Round == job.Round)
+}
+
+// Restore takes a stored result. Call it in task order, before the job is added to a core.
+func (j *Job) Restore(r *wire.TaskRecord) {
+	id := r.Result.Attempt
+	j.fresh--
+	if Counts(j.Record, r) {
+		j.settle(id.Task, r.Result.Outcome)
+		return
+	}
+	t := &task{position: id.Task, attempts: r.Attempts, recorded: id.Number}
+	if id.Round == j.Record.Round {
+		t.failedOn = wire.PeerIDs(r.FailedOn)
+	}
+	j.tasks[id.Task] = t
+	j.enqueue(t)
+}
+
+func (j *Job) isSettled(position int32) bool { return j.settled[position/64]&(1<<(position%64)) != 0 }
+
+func (j *Job) settle(position int32, outcome wire.Outcome) {
+	j.settled[position/64] |= 1 << (position % 64)
+	delete(j.tasks, position)
+	if outcome == wire.Outcome_OUTCOME_DONE {
+		j.Record.Done++
+	} else {
+		j.Record.Failed++
+	}
+}
+
+// maxAvoid bounds the workers that a task avoids, and with it the number of a job's queues.
+const maxAvoid = 3
+
+func (j *Job) enqueue(t *task) *queue {
+	avoid := slices.Compact(slices.Sorted(slices.Values(t.failedOn[max(0, len(t.failedOn)-maxAvoid):])))
+	at := slices.IndexFunc(j.queues, func(q *queue) bool { return slices.Equal(q.avoid, avoid) })
+	if at < 0 {
+		at, j.queues = len(j.queues), append(j.queues, &queue{job: j, avoid: avoid})
+	}
+	q := j.queues[at]
+	place, _ := slices.BinarySearch(q.ready, t.position)
+	q.ready, t.queue = slices.Insert(q.ready, place, t.position), q
+	return q
+}
+
+// pop takes the first waiting task, or returns nil.
+func (q *queue) pop() *task {
+	j := q.job
+	if len(q.ready) > 0 {
+		t := j.tasks[q.ready[0]]
+		q.ready, t.queue = q.ready[1:], nil
+		return t
+	}
+	if !q.main() || j.fresh == 0 {
+		return nil
+	}
+	for j.isSettled(j.cursor) || j.tasks[j.cursor] != nil {
+		j.cursor++
+	}
+	return j.claim(j.cursor)
+}
+
+// claim takes a task that is not settled out of waiting, if it is there.
+func (j *Job) claim(position int32) *task {
+	t := j.tasks[position]
+	if t == nil {
+		t = &task{position: position}
+		j.tasks[position] = t
+		j.fresh--
+	}
+	if q := t.queue; q != nil {
+		at, _ := slices.BinarySearch(q.ready, position)
+		q.ready, t.queue = slices.Delete(q.ready, at, at+1), nil
+	}
+	return t
+}
+
+// learn takes a run time at speed 1, and reports whether the estimate has moved enough to tell.
+func (j *Job) learn(seconds float64) bool {
+	j.samples = min(j.samples+1, 64)
+	j.seconds += (max(seconds, 1e-6) - j.seconds) / float64(j.samples)
+	return j.seconds > 1.2*j.told || j.seconds < 0.8*j.told
+}
+
+func raw(texts []string) [][]byte {
+	list := make([][]byte, len(texts))
+	for i, text := range texts {
+		list[i] = []byte(text)
+	}
+	return list
+}
+
+func (j *Job) wireTask(position, attempt int32) *wire.Task {
+	t := j.Spec.Task(int(position), j.Record.Id, int(attempt))
+	return &wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs}
+}

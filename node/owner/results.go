@@ -1,0 +1,164 @@
+package owner
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/trust"
+)
+
+const (
+	// maxFaults is how often workers may fail to run a task before the task is taken to be the cause.
+	maxFaults = 5
+	// How long a worker is first kept from a job after it refused tasks, failed to run one, or turned out unfit.
+	refusalBar, faultBar, unfitBar, longestBar = 250 * time.Millisecond, 2 * time.Second, time.Minute, 10 * time.Minute
+)
+
+// Delivery is a result whose blobs are still with the worker.
+type Delivery struct {
+	From   *wire.Contact
+	Result *wire.Result
+	try    *try
+}
+
+// Receive takes a message from a worker's link.
+func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wire.FromWorker) {
+	w := c.workers[from]
+	if w == nil || !w.wanted {
+		return
+	}
+	if msg.Holding != nil {
+		c.linked(wall, w, msg.Holding)
+	}
+	for _, id := range msg.Started {
+		if t := w.try(id); t != nil {
+			t.start(wall)
+		}
+	}
+	for _, result := range msg.Results {
+		t := w.try(result.Attempt)
+		if t == nil || t.fetching {
+			continue // It has been settled, and the worker told or soon to be.
+		}
+		if err := result.Check(); err != nil {
+			c.fault(now, wall, t, "the worker sent a malformed result")
+		} else if result.Ran() && slices.ContainsFunc(result.Blobs(), func(b *wire.Blob) bool { return !b.Carried() }) {
+			t.start(wall)
+			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, t})
+		} else {
+			c.result(now, wall, t, result)
+		}
+	}
+	if msg.Leaving {
+		c.Unlinked(now, from, true)
+	}
+}
+
+func (w *worker) try(id *wire.Attempt) *try {
+	if t := w.tries[keyOf(id)]; t != nil && t.id.Round == id.Round {
+		return t
+	}
+	return nil
+}
+
+// Wants reports whether a delivery is still of use.
+func (c *Core) Wants(d *Delivery) bool { return d.try.worker.tries[keyOf(d.try.id)] == d.try }
+
+// Fetched takes a delivery whose blobs are on disk, or that the worker has failed to make.
+func (c *Core) Fetched(now time.Duration, wall time.Time, d *Delivery, err error) {
+	switch {
+	case !c.Wants(d):
+	case err != nil:
+		c.fault(now, wall, d.try, "the worker did not deliver the outputs: "+err.Error())
+	default:
+		d.Result.Grant = nil
+		c.result(now, wall, d.try, d.Result)
+	}
+}
+
+func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Result) {
+	j, w := t.job, t.worker
+	switch result.Outcome {
+	case wire.Outcome_OUTCOME_DONE:
+		t.start(wall)
+		delete(j.bars, w.id)
+		c.opinions.Observe(w.id, w.name, trust.Evidence{Good: 1})
+		// Only now is it known that the task could succeed, and so that those failures say something of their workers.
+		for _, id := range t.task.failedOn {
+			if id != w.id {
+				c.opinions.Observe(id, "", trust.Evidence{Bad: 1})
+			}
+		}
+		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
+		c.record(wall, t, result, true)
+	case wire.Outcome_OUTCOME_FAILED:
+		t.start(wall)
+		t.task.failedOn = append(t.task.failedOn, w.id)
+		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
+		c.record(wall, t, result, len(t.task.failedOn) > j.Spec.Retries)
+	case wire.Outcome_OUTCOME_RETURNED, wire.Outcome_OUTCOME_UNFIT:
+		if result.Outcome == wire.Outcome_OUTCOME_UNFIT {
+			j.bar(now, w, unfitBar, result.Reason)
+		} else if result.Reason != "" {
+			j.bar(now, w, refusalBar, result.Reason)
+		}
+		c.settleNow(w, t.id)
+		c.requeue(t)
+	default:
+		c.fault(now, wall, t, result.Reason)
+	}
+}
+
+// fault handles an attempt that the worker, not the task, made fail. It uses up no retry.
+func (c *Core) fault(now time.Duration, wall time.Time, t *try, reason string) {
+	w := t.worker
+	if t.job.bar(now, w, faultBar, reason) {
+		c.opinions.Observe(w.id, w.name, trust.Evidence{Bad: 1})
+	}
+	if t.task.faults++; t.task.faults >= maxFaults {
+		c.record(wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: reason}, true)
+		return
+	}
+	c.settleNow(w, t.id)
+	c.requeue(t)
+}
+
+// bar keeps a worker from the job, and reports whether it was not already.
+func (j *Job) bar(now time.Duration, w *worker, least time.Duration, reason string) bool {
+	b := j.bars[w.id]
+	if b == nil {
+		b = new(bar)
+		j.bars[w.id] = b
+	}
+	if b.until > now {
+		return false
+	}
+	b.length = min(max(2*b.length, least), longestBar)
+	b.until, b.reason = now+b.length, w.name+": "+reason
+	return true
+}
+
+// record stores a result. A final one settles the task, and ends its other tries.
+func (c *Core) record(wall time.Time, t *try, result *wire.Result, final bool) {
+	j, task := t.job, t.task
+	result.Attempt, task.recorded = t.id, t.id.Number
+	c.commit.Results = append(c.commit.Results, &wire.TaskRecord{
+		Result: result, Final: final, Node: t.worker.name, Attempts: max(1, task.attempts), FailedOn: wire.RawIDs(task.failedOn),
+	})
+	c.commit.acks = append(c.commit.acks, ack{t.worker.id, t.id})
+	if c.uncommitted++; c.uncommitted == maxUncommitted+1 {
+		c.stale = true
+	}
+	if !final {
+		c.requeue(t)
+		return
+	}
+	for c.forget(t); len(task.tries) > 0; c.forget(task.tries[0]) {
+		c.settleNow(task.tries[0].worker, task.tries[0].id)
+	}
+	j.settle(task.position, result.Outcome)
+	c.endIfDone(wall, j)
+}

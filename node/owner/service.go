@@ -1,0 +1,281 @@
+package owner
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	lender "github.com/peergrid/peergrid/node/worker"
+	"github.com/peergrid/peergrid/overlay"
+)
+
+const (
+	grantLife   = 24 * time.Hour
+	dialTimeout = 3 * time.Second
+	// maxFetches bounds the results being fetched from one worker at once.
+	maxFetches = 4
+)
+
+// Service runs a Core over real links and a real store.
+type Service struct {
+	host     *overlay.Host
+	db       *store.Store
+	dir      string
+	versions *wire.Versions
+	log      *slog.Logger
+	born     time.Time
+	ctx      context.Context
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
+	// unsaved wakes the committer, and busy the clock.
+	unsaved, busy chan struct{}
+	// editing makes cancels, retries and removals take turns.
+	editing sync.Mutex
+
+	mu      sync.Mutex
+	core    *Core
+	toSuper func(*wire.FromMember)
+	lines   map[peer.ID]*line
+	// changed has a channel for each job that is watched. It is closed when the job changes.
+	changed map[string]chan struct{}
+	// diskTrouble is why results cannot be stored, if they cannot.
+	diskTrouble error
+}
+
+// line is the connection to one worker, over one link after another.
+type line struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	link   *overlay.Link
+	turns  chan struct{}
+}
+
+// New loads the jobs that have not ended, and registers the protocols. Call it before the host starts, and Start after.
+func New(dir string, host *overlay.Host, db *store.Store, versions *wire.Versions, opinions Opinions, log *slog.Logger) (*Service, error) {
+	s := &Service{
+		host: host, db: db, dir: dir, versions: versions, log: log, born: time.Now(), unsaved: make(chan struct{}, 1), busy: make(chan struct{}, 1),
+		toSuper: func(*wire.FromMember) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.core = NewCore(host.ID(), opinions, func(worker peer.ID, job string) *wire.Signed { return host.Grant(worker, jobShelf+job, grantLife) })
+	overlay.Serve(host, lender.KnockProtocol, func(_ context.Context, from peer.ID, contact *wire.Contact) (*wire.Empty, error) {
+		if contact.Peer() == from {
+			s.do(func() { s.core.Knock(contact) })
+		}
+		return new(wire.Empty), nil
+	})
+	return s, s.restore()
+}
+
+// Start links to the workers that may still hold tasks.
+func (s *Service) Start() {
+	s.tasks.Go(s.commitLoop)
+	s.tasks.Go(s.tickLoop)
+	s.do(func() {})
+}
+
+// Close drops the links. Workers go on with the tasks that they have, and keep the results.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.tasks.Wait()
+}
+
+func (s *Service) now() time.Duration { return time.Since(s.born) }
+
+// do runs f under the lock, and then carries out what the core has decided.
+func (s *Service) do(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return
+	}
+	f()
+	e := s.core.Effects(s.now())
+	for _, id := range e.Unlink {
+		s.lines[id].cancel()
+		delete(s.lines, id)
+	}
+	for _, id := range e.Link {
+		l := &line{turns: make(chan struct{}, maxFetches)}
+		l.ctx, l.cancel = context.WithCancel(s.ctx)
+		s.lines[id] = l
+		s.tasks.Go(func() { s.hold(id, l) })
+	}
+	for id, msg := range e.Send {
+		if l := s.lines[id]; l != nil && l.link != nil {
+			l.link.Send(msg)
+		}
+	}
+	for _, d := range e.Fetch {
+		l := s.lines[d.From.Peer()]
+		s.tasks.Go(func() { s.fetch(l, d) })
+	}
+	if e.Demand != nil {
+		s.toSuper(&wire.FromMember{Demand: e.Demand})
+	}
+	if s.core.Unsaved() {
+		overlay.Signal(s.unsaved)
+	}
+	if !s.core.Idle() {
+		overlay.Signal(s.busy)
+	}
+}
+
+// Joined tells a new super-peer of the demand.
+func (s *Service) Joined(send func(*wire.FromMember)) {
+	s.do(func() {
+		s.toSuper = send
+		s.core.Joined(s.now())
+	})
+}
+
+// Offers takes allocations from the super-peer.
+func (s *Service) Offers(offers []*wire.Offer) { s.do(func() { s.core.Offers(s.now(), offers) }) }
+
+// Unserved is the oldest class of demand and for how long no offer has come, if any is waiting.
+func (s *Service) Unserved() (class *wire.Class, since time.Duration) {
+	s.do(func() { class, since = s.core.Unserved(s.now()) })
+	return class, since
+}
+
+func (s *Service) tickLoop() {
+	for overlay.Sleep(s.ctx, TickEvery) {
+		s.do(func() { s.core.Tick(s.now()) })
+		select {
+		case <-s.ctx.Done():
+		case <-s.busy:
+		}
+	}
+}
+
+// hold keeps a link to a worker open for as long as the line lasts.
+func (s *Service) hold(id peer.ID, l *line) {
+	for pause := time.Duration(0); overlay.Sleep(l.ctx, pause); {
+		var contact *wire.Contact
+		if s.do(func() { contact = s.core.Contact(id) }); contact == nil {
+			return
+		}
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(l.ctx, dialTimeout+pause+8*s.host.RTT(id))
+		stream, err := s.host.Open(ctx, contact, lender.LinkProtocol)
+		if cancel(); err == nil {
+			err = s.serve(l, stream.Link())
+		}
+		s.log.Debug("no link to a worker", "worker", id, "cause", err)
+		if pause = min(max(2*pause, 100*time.Millisecond), 4*time.Second); stream != nil && time.Since(began) > time.Second {
+			pause = 0
+		}
+	}
+}
+
+func (s *Service) serve(l *line, link *overlay.Link) (err error) {
+	defer link.Close()
+	defer context.AfterFunc(l.ctx, link.Close)()
+	link.Send(&wire.FromOwner{Contact: s.host.Contact()})
+	for leaving := false; !leaving; {
+		var msg wire.FromWorker
+		if err = link.Recv(&msg); err != nil {
+			break
+		}
+		s.do(func() {
+			if s.lines[link.Peer] == l {
+				l.link = link
+				s.core.Receive(s.now(), time.Now(), link.Peer, &msg)
+				for _, id := range msg.Started {
+					s.notifyLocked(id.GetJob())
+				}
+			}
+		})
+		leaving = msg.Leaving
+	}
+	s.do(func() {
+		if s.lines[link.Peer] == l {
+			l.link = nil
+			s.core.Unlinked(s.now(), link.Peer, s.host.Expelled(link.Peer))
+		}
+	})
+	return err
+}
+
+// fetch gets a result's blobs. Only the worker's own refusal or wrong bytes give the result up: it may have taken days to make.
+func (s *Service) fetch(l *line, d *Delivery) {
+	l.turns <- struct{}{}
+	defer func() { <-l.turns }()
+	id := d.Result.Attempt.Job
+	for wanted := true; ; overlay.Sleep(l.ctx, time.Second) {
+		if s.do(func() { wanted = s.core.Wants(d) }); !wanted || l.ctx.Err() != nil {
+			return
+		}
+		err := s.host.Fetch(l.ctx, d.From, d.Result.Grant, d.Result.Blobs(), s.shelf(id))
+		if err == nil || errors.Is(err, overlay.ErrNotServed) || errors.Is(err, store.ErrCorrupt) {
+			s.do(func() { s.core.Fetched(s.now(), time.Now(), d, err) })
+			// The job may have been removed under the transfer.
+			if _, err := s.db.Get(jobKey(id)); errors.Is(err, store.ErrNotFound) {
+				_ = s.shelf(id).Remove()
+			}
+			return
+		}
+		s.log.Warn("cannot fetch a task's outputs yet", "job", id, "error", err)
+		if errors.Is(err, store.ErrDiskFull) {
+			s.do(func() { s.diskTrouble = err })
+		}
+	}
+}
+
+// commitLoop stores results in groups: all that came during one sync go in the next.
+func (s *Service) commitLoop() {
+	for {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-s.unsaved:
+		}
+		var commit *Commit
+		if s.do(func() { commit = s.core.Commit() }); commit == nil {
+			continue
+		}
+		ops := commitOps(commit)
+		for err := s.db.Write(ops...); err != nil; err = s.db.Write(ops...) {
+			s.do(func() {
+				if s.diskTrouble == nil {
+					s.log.Error("cannot store results; they stay with their workers until this is mended", "error", err)
+				}
+				s.diskTrouble = err
+			})
+			if !overlay.Sleep(s.ctx, time.Second) {
+				return
+			}
+		}
+		s.do(func() {
+			s.diskTrouble = nil
+			s.core.Committed(commit)
+			for _, r := range commit.Results {
+				s.notifyLocked(r.Result.Attempt.Job)
+			}
+			for _, j := range commit.Ended {
+				s.notifyLocked(j.Record.Id)
+			}
+		})
+	}
+}
+
+// Trouble is why results cannot be stored, or nil.
+func (s *Service) Trouble() (err error) {
+	s.do(func() { err = s.diskTrouble })
+	return err
+}
+
+func (s *Service) notifyLocked(job string) {
+	if c := s.changed[job]; c != nil {
+		close(c)
+		delete(s.changed, job)
+	}
+}

@@ -1,0 +1,387 @@
+package owner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/internal/wire"
+)
+
+// Waits are counted in ticks, so that an owner that was itself asleep gives up on nobody.
+const (
+	// TickEvery is how often to call Tick.
+	TickEvery = 500 * time.Millisecond
+	// offerTicks is how long offers, and an owner that has restarted, wait for a worker's link.
+	offerTicks = 6
+	// lostTicks is how long a broken link has to come back, by another path if need be, before its tasks start elsewhere.
+	lostTicks = 12
+	// idleTicks is how long an unused link stays open, and how long a lost worker is dialled.
+	idleTicks = 120
+
+	// A worker that cannot be reached is not asked for during shutFor, and twice as long each time.
+	shutFor, longestShut = 4 * time.Second, 2 * time.Minute
+	// maxAssignment bounds the bytes of tasks sent under one allocation.
+	maxAssignment = 8 << 20
+)
+
+// worker is a node that the owner deals with.
+type worker struct {
+	id      peer.ID
+	contact *wire.Contact
+	name    string
+	speed   float64
+	// wanted says that the driver keeps a link to it, and linked that one is open and its holding has come.
+	wanted, linked bool
+	// ticks counts since linked last changed, or since the link was last in use.
+	ticks      int
+	recovering bool
+	shutUntil  time.Duration
+	shutLength time.Duration
+
+	offers []offer
+	tries  map[tryKey]*try
+	jobs   map[string]jobState
+}
+
+// jobState is what a worker has been told of a job.
+type jobState int
+
+const (
+	// jobKnown means on an earlier link, and termsSent on this one.
+	jobKnown jobState = iota
+	termsSent
+	jobEnded
+)
+
+type offer struct {
+	signed *wire.Signed
+	id     uint64
+	queue  *queue
+	count  int
+}
+
+type tryKey struct {
+	job          string
+	task, number int32
+}
+
+// try is an attempt that is with a worker.
+type try struct {
+	id       *wire.Attempt
+	job      *Job
+	task     *task
+	worker   *worker
+	started  time.Time // zero until it has
+	fetching bool
+}
+
+func keyOf(id *wire.Attempt) tryKey { return tryKey{id.GetJob(), id.GetTask(), id.GetNumber()} }
+
+// want makes sure of a link to a worker. It returns nil if there are too many.
+func (c *Core) want(contact *wire.Contact) *worker {
+	w := c.workers[contact.Peer()]
+	if w == nil {
+		w = &worker{id: contact.Peer(), speed: 1, tries: map[tryKey]*try{}, jobs: map[string]jobState{}}
+		c.workers[w.id] = w
+	}
+	if w.contact = contact; w.wanted {
+		return w
+	}
+	if c.links == MaxWorkers {
+		return nil
+	}
+	c.links++
+	w.wanted, w.ticks, c.effects.Link = true, 0, append(c.effects.Link, w.id)
+	c.remember(w.id, contact)
+	return w
+}
+
+func (c *Core) remember(id peer.ID, contact *wire.Contact) {
+	if c.commit.Workers == nil {
+		c.commit.Workers = map[peer.ID]*wire.Contact{}
+	}
+	c.commit.Workers[id] = contact
+}
+
+// Contact says how to dial a worker, or is nil if no link to it is wanted.
+func (c *Core) Contact(id peer.ID) *wire.Contact {
+	if w := c.workers[id]; w != nil && w.wanted {
+		return w.contact
+	}
+	return nil
+}
+
+// Knock takes word that a worker holds something.
+func (c *Core) Knock(contact *wire.Contact) { c.want(contact) }
+
+// Recover names a worker that the owner was linked to before it restarted.
+func (c *Core) Recover(contact *wire.Contact) {
+	if w := c.want(contact); w != nil {
+		w.recovering = true
+	}
+}
+
+func (c *Core) to(w *worker) *wire.FromOwner {
+	if c.effects.Send == nil {
+		c.effects.Send = map[peer.ID]*wire.FromOwner{}
+	}
+	if c.effects.Send[w.id] == nil {
+		c.effects.Send[w.id] = new(wire.FromOwner)
+	}
+	return c.effects.Send[w.id]
+}
+
+// settleNow tells a worker to forget an attempt. One that is not linked lists it again when it is.
+func (c *Core) settleNow(w *worker, id *wire.Attempt) {
+	if w != nil && w.linked {
+		out := c.to(w)
+		out.Settled = append(out.Settled, id)
+	}
+}
+
+func (c *Core) tellEnded(w *worker) {
+	for id, state := range w.jobs {
+		if state == jobEnded && w.linked {
+			delete(w.jobs, id)
+			// A retry has begun another round, which the worker must not drop.
+			if c.jobs[id] == nil {
+				c.to(w).Ended = append(c.to(w).Ended, id)
+			}
+		}
+	}
+}
+
+// Offers takes allocations from the super-peer, and declines those that the owner does not agree to.
+func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
+	c.stale = true
+	for _, o := range offers {
+		c.offersSeen++
+		var a wire.Allocation
+		_, err := o.Allocation.Open(&a)
+		q, id := c.queues[a.Class], o.Worker.Peer()
+		if err != nil || q == nil || q.waiting() <= 0 || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
+			slices.Contains(q.job.barred(now), id) || q.job.Spec.MinTrust > 0 && c.opinions.Trust(id) < q.job.Spec.MinTrust {
+			c.declined = append(c.declined, a.Id)
+			continue
+		}
+		w := c.want(o.Worker)
+		if w == nil {
+			c.declined = append(c.declined, a.Id)
+			c.shut(now, c.workers[id])
+			continue
+		}
+		if w.name == "" {
+			w.name = o.Name
+		}
+		if o.Speed >= 0.01 && o.Speed <= 100 {
+			w.speed = o.Speed
+		}
+		taken := offer{o.Allocation, a.Id, q, min(int(a.Count), q.waiting())}
+		if c.served = now; w.linked {
+			c.assign(w, taken)
+		} else {
+			q.reserved += taken.count
+			w.offers = append(w.offers, taken)
+		}
+	}
+}
+
+func (c *Core) assign(w *worker, o offer) {
+	j := o.queue.job
+	as := &wire.Assignment{Allocation: o.signed, Job: j.Record.Id, Round: j.Record.Round}
+	for size := 0; !j.ended && len(as.Tasks) < o.count && size < maxAssignment; {
+		t := o.queue.pop()
+		if t == nil {
+			break
+		}
+		c.hand(w, j, t, t.attempts+1)
+		task := j.wireTask(t.position, t.attempts+1)
+		as.Tasks, size = append(as.Tasks, task), size+proto.Size(task)
+	}
+	if len(as.Tasks) == 0 {
+		c.declined = append(c.declined, o.id)
+		return
+	}
+	if len(j.terms.Inputs)+len(j.own) > 0 {
+		as.Grant = c.grant(w.id, j.Record.Id)
+	}
+	out := c.to(w)
+	if w.jobs[j.Record.Id] != termsSent {
+		out.Terms, w.jobs[j.Record.Id] = append(out.Terms, j.terms), termsSent
+	}
+	if !slices.Contains(j.Workers, w.id) {
+		j.Workers, c.commit.Given = append(j.Workers, w.id), append(c.commit.Given, Given{j.Record.Id, w.id})
+	}
+	out.Assignments = append(out.Assignments, as)
+}
+
+// hand notes that a worker has an attempt.
+func (c *Core) hand(w *worker, j *Job, t *task, number int32) *try {
+	id := &wire.Attempt{Job: j.Record.Id, Round: j.Record.Round, Task: t.position, Number: number}
+	next := &try{id: id, job: j, task: t, worker: w}
+	t.tries, w.tries[keyOf(id)], w.ticks = append(t.tries, next), next, 0
+	j.out++
+	return next
+}
+
+func (t *task) running() *try {
+	if at := slices.IndexFunc(t.tries, func(t *try) bool { return !t.started.IsZero() }); at >= 0 {
+		return t.tries[at]
+	}
+	return nil
+}
+
+func (t *try) start(wall time.Time) {
+	if t.task.running() == nil {
+		t.job.running++
+	}
+	if t.started.IsZero() {
+		t.started, t.task.attempts = wall, max(t.task.attempts, t.id.Number)
+	}
+}
+
+// forget ends a try, and leaves its task neither waiting nor settled.
+func (c *Core) forget(t *try) {
+	delete(t.worker.tries, keyOf(t.id))
+	t.task.tries = slices.DeleteFunc(t.task.tries, func(other *try) bool { return other == t })
+	if !t.started.IsZero() && t.task.running() == nil {
+		t.job.running--
+	}
+	t.job.out--
+	c.stale = c.stale || t.job.out == 0 && t.job.fresh+len(t.job.tasks) > 1
+}
+
+// requeue ends a try, and has its task wait again unless another worker has it too.
+func (c *Core) requeue(t *try) {
+	if c.forget(t); len(t.task.tries) == 0 {
+		c.list(t.job.enqueue(t.task))
+	}
+}
+
+func (w *worker) sortedTries() []*try {
+	return slices.SortedFunc(maps.Values(w.tries), func(a, b *try) int {
+		return cmp.Or(cmp.Compare(a.id.Job, b.id.Job), cmp.Compare(a.id.Task, b.id.Task), cmp.Compare(a.id.Number, b.id.Number))
+	})
+}
+
+// linked squares what the owner believes with what the worker holds.
+func (c *Core) linked(wall time.Time, w *worker, holding *wire.Holding) {
+	w.linked, w.recovering, w.ticks, w.shutUntil, w.shutLength, w.name, c.stale = true, false, 0, 0, 0, holding.Name, true
+	held := map[tryKey]bool{}
+	for i, id := range slices.Concat(holding.Started, holding.Queued) {
+		if t := c.adopt(w, id); t != nil {
+			if held[keyOf(id)] = true; i < len(holding.Started) {
+				t.start(wall)
+			}
+		}
+	}
+	for _, t := range w.sortedTries() {
+		if !held[keyOf(t.id)] {
+			c.requeue(t)
+		}
+	}
+	c.tellEnded(w)
+	for _, o := range w.offers {
+		o.queue.reserved -= o.count
+		c.assign(w, o)
+		c.list(o.queue)
+	}
+	w.offers = nil
+}
+
+// adopt finds the try for an attempt that a worker holds, even one that the owner had given up on or does not remember.
+// If the attempt is of no use any more, it returns nil and has the worker forget it.
+func (c *Core) adopt(w *worker, id *wire.Attempt) *try {
+	j := c.jobs[id.GetJob()]
+	if j != nil && !j.ended && id.Round == j.Record.Round && id.Task >= 0 && id.Task < j.Record.Tasks && id.Number > 0 && !j.isSettled(id.Task) {
+		if t := w.tries[keyOf(id)]; t != nil {
+			return t
+		}
+		known := j.tasks[id.Task]
+		recorded := known != nil && id.Number <= known.recorded && slices.Contains(known.failedOn, w.id)
+		if !recorded && slices.Contains(j.Workers, w.id) {
+			if _, told := w.jobs[id.Job]; !told {
+				w.jobs[id.Job] = jobKnown
+			}
+			c.stale = true
+			return c.hand(w, j, j.claim(id.Task), id.Number)
+		}
+	}
+	// Its result may be the very one that is on its way to the disk.
+	c.commit.acks = append(c.commit.acks, ack{w.id, id})
+	return nil
+}
+
+// Unlinked notes that a worker's link has ended. If the worker is leaving, its tasks start elsewhere at once.
+func (c *Core) Unlinked(now time.Duration, id peer.ID, leaving bool) {
+	w := c.workers[id]
+	if w == nil || !w.linked {
+		return
+	}
+	w.linked, w.ticks = false, 0
+	delete(c.effects.Send, id)
+	for job, state := range w.jobs {
+		if state == termsSent {
+			w.jobs[job] = jobKnown
+		}
+	}
+	if leaving {
+		c.lose(now, w)
+	}
+}
+
+func (c *Core) lose(now time.Duration, w *worker) {
+	for _, t := range w.sortedTries() {
+		c.requeue(t)
+	}
+	c.shut(now, w)
+}
+
+// shut declines a worker's offers, and asks for no more of them for a while.
+func (c *Core) shut(now time.Duration, w *worker) {
+	for _, o := range w.offers {
+		o.queue.reserved -= o.count
+		c.declined = append(c.declined, o.id)
+		c.list(o.queue)
+	}
+	w.offers, w.shutLength, c.stale = nil, min(max(2*w.shutLength, shutFor), longestShut), true
+	w.shutUntil = now + w.shutLength
+}
+
+// Tick gives up on workers that stay away, and closes idle links.
+func (c *Core) Tick(now time.Duration) {
+	// Bars end, and opinions change.
+	c.stale = c.stale || len(c.lines) > 0
+	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
+		w := c.workers[id]
+		if w.ticks++; w.linked && len(w.tries) > 0 {
+			w.ticks = 0
+		}
+		switch {
+		case !w.wanted:
+			if now > w.shutUntil+longestShut {
+				delete(c.workers, id)
+			}
+		case w.ticks >= idleTicks && len(w.offers) == 0:
+			c.Unlinked(now, id, false)
+			c.links--
+			w.wanted, c.effects.Unlink = false, append(c.effects.Unlink, id)
+			c.remember(id, nil)
+		case w.linked:
+		case w.ticks >= lostTicks && len(w.tries) > 0:
+			c.lose(now, w)
+		case w.ticks >= offerTicks && w.recovering:
+			w.recovering, c.stale = false, true
+		case w.ticks >= offerTicks && len(w.offers) > 0:
+			c.shut(now, w)
+		}
+	}
+}
+
+// Idle reports whether Tick has nothing to do.
+func (c *Core) Idle() bool { return len(c.workers)+len(c.lines) == 0 }

@@ -1,0 +1,97 @@
+package superpeer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/overlay"
+)
+
+const (
+	// A search waits this long for the DHT to name grids that are not yet known. Dead peers can make it take seconds.
+	searchLookup = 300 * time.Millisecond
+	// searchWidth is how many grids are asked at once.
+	searchWidth = 16
+)
+
+func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) (*wire.Searched, error) {
+	start := time.Now()
+	query, err := discovery.Compile(ask.Needs)
+	if err != nil {
+		return nil, err
+	}
+	var current *term
+	var answer *wire.Searched
+	if err := s.with(func(t *term) { current, answer = t, t.Search(s.now(), query, ask) }); err != nil {
+		return nil, err
+	}
+	answer.MatchMs = float64(time.Since(start)) / float64(time.Millisecond)
+	if ask.WholeNetwork && (!ask.Any || answer.Matches == 0) {
+		// Counts by clause need every grid, also those that cannot match.
+		buckets := query.Buckets()
+		if ask.Explain {
+			query, buckets = nil, nil
+		}
+		s.lookUp(ctx, current, buckets, searchLookup)
+		var grids []*discovery.Summary
+		s.during(current, func() { grids = current.Others(query) })
+		s.searchGrids(ctx, current, grids, ask, answer)
+	}
+	return answer, nil
+}
+
+// searchGrids adds the other grids' answers to this one's.
+func (s *Service) searchGrids(ctx context.Context, t *term, grids []*discovery.Summary, ask *wire.Search, total *wire.Searched) {
+	ask = proto.CloneOf(ask)
+	ask.WholeNetwork = false
+	answers := make([]*wire.Searched, len(grids))
+	var calls sync.WaitGroup
+	turns := make(chan struct{}, searchWidth)
+	for i, grid := range grids {
+		turns <- struct{}{}
+		calls.Go(func() {
+			defer func() { <-turns }()
+			ctx, cancel := context.WithTimeout(ctx, gridTimeout)
+			defer cancel()
+			answers[i] = new(wire.Searched)
+			if err := s.host.Call(ctx, grid.Super.Contact, SearchProtocol, ask, answers[i]); err != nil {
+				var refused *overlay.RefusedError
+				gone := errors.As(err, &refused)
+				s.during(t, func() { t.Failed(grid.Signed.Author(), gone) })
+				if !gone {
+					answers[i].SilentGrids = 1
+				}
+			}
+		})
+	}
+	calls.Wait()
+	for _, answer := range answers {
+		total.Nodes += answer.Nodes
+		total.Matches += answer.Matches
+		total.SilentGrids += answer.SilentGrids
+		total.MatchMs = max(total.MatchMs, answer.MatchMs)
+		total.Entries = append(total.Entries, answer.Entries...)
+		total.Summaries = append(total.Summaries, answer.Summaries...)
+		discovery.AddCounts(total.Clauses, answer.Clauses)
+	}
+	// A node that is changing grids may be listed by both.
+	seen := map[peer.ID]bool{}
+	total.Entries = slices.DeleteFunc(total.Entries, func(e *wire.Entry) bool {
+		twice := seen[e.GetCard().Author()]
+		if seen[e.GetCard().Author()] = true; twice {
+			total.Matches--
+		}
+		return twice
+	})
+	slices.SortStableFunc(total.Entries, func(a, b *wire.Entry) int { return cmp.Compare(b.Rank, a.Rank) })
+	total.Entries = limited(total.Entries, ask.Limit)
+}

@@ -1,0 +1,405 @@
+// Package worker lends a node's resources: it checks allocations, runs tasks in order as they fit, and holds
+// each result until its owner has it. Which tasks come here is left to the super-peer.
+//
+// Core makes the decisions, from the messages and the time that it is given. Service runs the tasks and the links.
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/sched"
+)
+
+const (
+	// maxHeld bounds the attempts held for one owner.
+	maxHeld = 100_000
+	// An allocation from the last super-peer is still good this long, since it may have been on its way.
+	superGrace = 5 * time.Second
+	// Keep is how long results wait for an absent owner, counted while the worker runs.
+	Keep = 7 * 24 * time.Hour
+)
+
+type jobKey struct {
+	owner peer.ID
+	id    string
+	round uint32
+}
+
+type attemptKey struct {
+	job          string
+	round        uint32
+	task, number int32
+}
+
+func keyOf(a *wire.Attempt) attemptKey {
+	return attemptKey{a.GetJob(), a.GetRound(), a.GetTask(), a.GetNumber()}
+}
+
+// Job is a job that an owner has sent terms for.
+type Job struct {
+	key   jobKey
+	Terms *wire.Terms
+	need  sched.Resources
+	// unmet names a need that this worker does not meet.
+	unmet string
+	// active counts its attempts that are queued or running, and idle is since when that has been 0.
+	active int
+	idle   time.Duration
+}
+
+// Batch is the tasks that came under one allocation.
+type Batch struct {
+	Job   *Job
+	Owner *wire.Contact
+	Grant *wire.Signed
+	// queued are the attempts not yet started, in order.
+	queued  []*Attempt
+	seconds float64
+	period  time.Duration
+	// deadline is when the queued attempts go back. It is 0 until their inputs are here.
+	deadline time.Duration
+}
+
+type stage int
+
+const (
+	queued stage = iota
+	running
+	finished
+)
+
+// Attempt is one try at a task.
+type Attempt struct {
+	ID    *wire.Attempt
+	Task  *wire.Task
+	Batch *Batch
+	owner *owner
+	stage stage
+	// since is when it entered its stage.
+	since  time.Duration
+	result *wire.Result
+	// told says that the owner has been sent its stage, kept that its result is in the store, and dropped that it is not wanted.
+	told, kept, dropped bool
+}
+
+// Owner is the node that the attempt is for.
+func (a *Attempt) Owner() peer.ID { return a.owner.contact.Peer() }
+
+type owner struct {
+	contact   *wire.Contact
+	connected bool
+	attempts  map[attemptKey]*Attempt
+	// news are the attempts that have started or finished since the last report.
+	news []*Attempt
+}
+
+// Effects is what the driver is to do.
+type Effects struct {
+	// Fetch gets a batch's inputs; call Fetched when done.
+	Fetch []*Batch
+	// Stop kills running attempts; call Finished for each as usual.
+	Stop []*Attempt
+	// Discard deletes finished attempts' files and records.
+	Discard []*Attempt
+	// Close frees what a job holds.
+	Close []*Job
+}
+
+// Core is the state of one worker. Times are monotonic.
+type Core struct {
+	self    peer.ID
+	ad      *wire.Ad
+	free    sched.Resources
+	queries discovery.Queries
+
+	super, lastSuper peer.ID
+	superSince       time.Duration
+
+	owners  map[peer.ID]*owner
+	jobs    map[jobKey]*Job
+	queue   []*Batch
+	running map[*Attempt]bool
+	// used holds recent allocations, so that none is used twice, and seen those that the super-peer has not been told of.
+	used map[uint64]time.Duration
+	seen []uint64
+	// loadChanged says that the super-peer's picture is out of date.
+	loadChanged bool
+	effects     Effects
+}
+
+// NewCore starts an idle worker that lends what the ad says.
+func NewCore(self peer.ID, ad *wire.Ad) *Core {
+	return &Core{
+		self: self, ad: ad, free: ad.Lends.Amount(),
+		owners: map[peer.ID]*owner{}, jobs: map[jobKey]*Job{}, running: map[*Attempt]bool{}, used: map[uint64]time.Duration{},
+	}
+}
+
+// Effects returns what has been decided since the last call.
+func (c *Core) Effects() Effects {
+	e := c.effects
+	c.effects = Effects{}
+	return e
+}
+
+// SetSuper names the super-peer whose allocations count.
+func (c *Core) SetSuper(now time.Duration, id peer.ID) {
+	if id != c.super {
+		c.super, c.lastSuper, c.superSince = id, c.super, now
+	}
+}
+
+func (c *Core) owner(contact *wire.Contact) *owner {
+	o := c.owners[contact.Peer()]
+	if o == nil {
+		o = &owner{attempts: map[attemptKey]*Attempt{}}
+		c.owners[contact.Peer()] = o
+	}
+	o.contact = contact
+	return o
+}
+
+// Connected opens a link from an owner, and returns all that is held for it. The results follow in the next report.
+func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
+	o := c.owner(contact)
+	o.connected, o.news = true, nil
+	holding := &wire.Holding{Name: c.ad.Name}
+	for _, key := range slices.SortedFunc(maps.Keys(o.attempts), func(a, b attemptKey) int {
+		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.round, b.round), cmp.Compare(a.task, b.task), cmp.Compare(a.number, b.number))
+	}) {
+		a := o.attempts[key]
+		if a.stage == running || a.stage == finished && a.result.StartedUnixNano != 0 {
+			holding.Started = append(holding.Started, a.ID)
+		} else {
+			holding.Queued = append(holding.Queued, a.ID)
+		}
+		if a.told = a.stage != finished; !a.told {
+			o.news = append(o.news, a)
+		}
+	}
+	return holding
+}
+
+// Disconnected notes that an owner's link has ended. Its tasks go on.
+func (c *Core) Disconnected(id peer.ID) {
+	if o := c.owners[id]; o != nil {
+		o.connected, o.news = false, nil
+	}
+}
+
+// Receive takes a message from a connected owner. An error means that the owner is misbehaving.
+func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) error {
+	o := c.owners[from]
+	for _, id := range msg.Settled {
+		if a := o.attempts[keyOf(id)]; a != nil {
+			c.drop(now, a)
+		}
+	}
+	for _, id := range msg.Ended {
+		for key, a := range o.attempts {
+			if key.job == id {
+				c.drop(now, a)
+			}
+		}
+		c.closeJobs(func(j *Job) bool { return j.key.owner == from && j.key.id == id })
+	}
+	for _, terms := range msg.Terms {
+		if err := c.learn(now, from, terms); err != nil {
+			return err
+		}
+	}
+	for _, assignment := range msg.Assignments {
+		if err := c.assign(now, o, assignment); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Core) closeJobs(done func(*Job) bool) {
+	for key, j := range c.jobs {
+		if done(j) {
+			delete(c.jobs, key)
+			c.effects.Close = append(c.effects.Close, j)
+		}
+	}
+}
+
+func checkFiles(files []*wire.File) error {
+	for _, f := range files {
+		if err := f.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
+	key := jobKey{from, terms.Job, terms.Round}
+	if c.jobs[key] != nil {
+		return nil
+	}
+	if !wire.ValidJobID(terms.Job) || !terms.Needs.GetResources().Valid() || len(c.jobs) >= maxHeld {
+		return errors.New("bad terms")
+	}
+	j := &Job{key: key, Terms: terms, need: terms.Needs.Resources.Amount(), idle: now}
+	if query, err := c.queries.Compile(terms.Needs); err != nil {
+		j.unmet = err.Error()
+	} else {
+		j.unmet = query.Unmet(c.ad)
+	}
+	c.jobs[key] = j
+	return checkFiles(terms.Inputs)
+}
+
+// check says what is wrong with an allocation, if anything.
+func (c *Core) check(now time.Duration, o *owner, j *Job, as *wire.Assignment, allocation *wire.Allocation) string {
+	by, err := as.Allocation.Open(allocation)
+	_, used := c.used[allocation.Id]
+	switch {
+	case err != nil || by != c.super && (by != c.lastSuper || now-c.superSince > superGrace):
+		return "the allocation is not from this worker's super-peer"
+	case peer.ID(allocation.Worker) != c.self || peer.ID(allocation.Owner) != o.contact.Peer() || used:
+		return "the allocation is for another worker or owner, or has been used"
+	case len(as.Tasks) > int(allocation.Count) || !j.need.Fits(allocation.Resources.Amount()):
+		return "the tasks exceed the allocation"
+	case c.ad.Closed != "" && (o.contact.Peer() != c.self || j.Terms.Needs.Kept):
+		return c.ad.Closed
+	}
+	return ""
+}
+
+func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
+	j := c.jobs[jobKey{o.contact.Peer(), as.Job, as.Round}]
+	if j == nil || len(o.attempts)+len(as.Tasks) > maxHeld {
+		return errors.New("tasks without terms, or too many")
+	}
+	var allocation wire.Allocation
+	refusal := c.check(now, o, j, as, &allocation)
+	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, seconds: allocation.Seconds}
+	b.period = time.Duration(min(max(allocation.PeriodSeconds, 0.1), 60) * float64(time.Second))
+	for _, task := range as.Tasks {
+		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
+		if err := checkFiles(task.Inputs); err != nil || len(task.Argv) == 0 {
+			return fmt.Errorf("bad task: %w", err)
+		}
+		if o.attempts[keyOf(id)] == nil {
+			a := &Attempt{ID: id, Task: task, Batch: b, owner: o, since: now}
+			o.attempts[keyOf(id)], b.queued = a, append(b.queued, a)
+			j.active++
+		}
+	}
+	c.used[allocation.Id], c.seen, c.loadChanged = now, append(c.seen, allocation.Id), true
+	switch {
+	case refusal != "":
+		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, refusal)
+	case j.unmet != "":
+		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+j.unmet)
+	case len(b.Blobs()) > 0:
+		c.queue, c.effects.Fetch = append(c.queue, b), append(c.effects.Fetch, b)
+	default:
+		c.queue, b.deadline = append(c.queue, b), now+b.period
+	}
+	return nil
+}
+
+// Blobs lists the inputs of the batch's queued tasks.
+func (b *Batch) Blobs() []*wire.Blob {
+	blobs := wire.BlobsOf(b.Job.Terms.Inputs)
+	for _, a := range b.queued {
+		blobs = append(blobs, wire.BlobsOf(a.Task.Inputs)...)
+	}
+	return blobs
+}
+
+// Fetched notes that a batch's inputs are here, or why not. A fault is this worker's; any other failure is the network's.
+func (c *Core) Fetched(now time.Duration, b *Batch, err error, fault bool) {
+	switch {
+	case err == nil:
+		b.deadline = now + b.period
+	case fault:
+		c.giveBack(now, b, wire.Outcome_OUTCOME_FAULT, "cannot store the inputs: "+err.Error())
+	default:
+		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, "cannot fetch the inputs: "+err.Error())
+	}
+}
+
+// giveBack ends a batch's queued attempts without running them.
+func (c *Core) giveBack(now time.Duration, b *Batch, outcome wire.Outcome, reason string) {
+	for _, a := range b.queued {
+		c.finish(now, a, &wire.Result{Outcome: outcome, Reason: clean(reason)})
+	}
+	b.queued = nil
+}
+
+// Next starts the first attempt whose inputs are here, if it fits. A later one never overtakes it, so that a wide task is not starved.
+func (c *Core) Next(now time.Duration) *Attempt {
+	c.queue = slices.DeleteFunc(c.queue, func(b *Batch) bool { return len(b.queued) == 0 })
+	at := slices.IndexFunc(c.queue, func(b *Batch) bool { return b.deadline != 0 })
+	if at < 0 || !c.queue[at].Job.need.Fits(c.free) {
+		return nil
+	}
+	b := c.queue[at]
+	a := b.queued[0]
+	b.queued, c.free, c.running[a] = b.queued[1:], c.free.Minus(b.Job.need), true
+	c.enter(now, a, running)
+	return a
+}
+
+func (c *Core) enter(now time.Duration, a *Attempt, s stage) {
+	fresh := a.stage == queued || a.told
+	a.stage, a.since, a.told, c.loadChanged = s, now, false, true
+	if fresh && a.owner.connected {
+		a.owner.news = append(a.owner.news, a)
+	}
+}
+
+// Finished takes the result of an attempt that Next started.
+func (c *Core) Finished(now time.Duration, a *Attempt, result *wire.Result) {
+	delete(c.running, a)
+	c.free = c.free.Plus(a.Batch.Job.need)
+	if c.finish(now, a, result); a.dropped {
+		c.effects.Discard = append(c.effects.Discard, a)
+	}
+}
+
+func (c *Core) finish(now time.Duration, a *Attempt, result *wire.Result) {
+	a.Batch.Job.active, a.Batch.Job.idle = a.Batch.Job.active-1, now
+	result.Attempt, a.result = a.ID, result
+	c.enter(now, a, finished)
+}
+
+// drop forgets an attempt, whatever its stage.
+func (c *Core) drop(now time.Duration, a *Attempt) {
+	delete(a.owner.attempts, keyOf(a.ID))
+	a.dropped = true
+	switch a.stage {
+	case queued:
+		a.Batch.queued = slices.DeleteFunc(a.Batch.queued, func(other *Attempt) bool { return other == a })
+		c.finish(now, a, new(wire.Result))
+	case running:
+		c.effects.Stop = append(c.effects.Stop, a)
+	case finished:
+		c.effects.Discard = append(c.effects.Discard, a)
+	}
+}
+
+// Expel stops and forgets all that is held for the owners that match.
+func (c *Core) Expel(now time.Duration, match func(peer.ID) bool) {
+	for id, o := range c.owners {
+		if match(id) {
+			for _, a := range o.attempts {
+				c.drop(now, a)
+			}
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+)
+
+// The outbox holds the large blobs of results, a shelf for each attempt.
+
+const (
+	outboxShelf = "outbox/"
+	resultsKey  = "result/"
+)
+
+func attemptName(owner peer.ID, id *wire.Attempt) string {
+	return fmt.Sprintf("%s-%s-%d-%d-%d", owner, id.Job, id.Round, id.Task, id.Number)
+}
+
+func (a *Attempt) name() string { return attemptName(a.Owner(), a.ID) }
+
+func (s *Service) outbox(name string) string { return filepath.Join(s.cfg.Dir, "outbox", name) }
+
+// Shelf finds the shelf that one of the worker's grants names.
+func (s *Service) Shelf(name string) (store.Shelf, bool) {
+	name, ok := strings.CutPrefix(name, outboxShelf)
+	return s.db.Scratch(s.outbox(name)), ok
+}
+
+// restore loads the stored results, and deletes the files of all else.
+func (s *Service) restore() error {
+	kept := map[string]bool{}
+	err := store.ScanMessages(s.db, resultsKey, func(r *wire.KeptResult) error {
+		kept[s.core.Restore(s.now(), r).name()] = true
+		return nil
+	})
+	shelves, _ := os.ReadDir(s.outbox("")) // There may be none.
+	for _, shelf := range shelves {
+		if !kept[shelf.Name()] {
+			err = errors.Join(err, os.RemoveAll(s.outbox(shelf.Name())))
+		}
+	}
+	return errors.Join(err, removeAll(filepath.Join(s.cfg.Dir, "work")))
+}
+
+func (s *Service) keep(attempts []*Attempt) {
+	if len(attempts) == 0 {
+		return
+	}
+	s.disk.Lock()
+	defer s.disk.Unlock()
+	var ops []store.Op
+	s.mu.Lock()
+	for _, a := range attempts {
+		if !a.dropped {
+			ops = append(ops, store.Op{Key: resultsKey + a.name(), Value: wire.Marshal(a.Kept(s.now()))})
+		}
+	}
+	s.mu.Unlock()
+	if err := s.db.Write(ops...); err != nil {
+		s.log.Warn("cannot store results; they will be run again if this node restarts", "error", err)
+	}
+}
+
+func (s *Service) discard(attempts []*Attempt) {
+	var ops []store.Op
+	var shelves []string
+	for _, a := range attempts {
+		if a.kept {
+			ops = append(ops, store.Op{Key: resultsKey + a.name()})
+		}
+		if a.result.Grant != nil {
+			shelves = append(shelves, s.outbox(a.name()))
+		}
+	}
+	if len(ops)+len(shelves) == 0 {
+		return
+	}
+	s.tasks.Go(func() {
+		s.disk.Lock()
+		defer s.disk.Unlock()
+		err := s.db.Write(ops...)
+		for _, dir := range shelves {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+		if err != nil {
+			s.log.Warn("cannot delete delivered results", "error", err)
+		}
+	})
+}
+
+type knock struct{ first, next time.Time }
+
+// knock asks absent owners to open a link, less often the longer they have been away.
+func (s *Service) knock(absent []*wire.Contact) {
+	now, before := time.Now(), s.knocks
+	s.knocks = map[peer.ID]*knock{}
+	for _, owner := range absent {
+		k := before[owner.Peer()]
+		if k == nil {
+			k = &knock{now, now}
+		}
+		if s.knocks[owner.Peer()] = k; now.Before(k.next) {
+			continue
+		}
+		k.next = now.Add(min(max(now.Sub(k.first)/4, 2*time.Second), 5*time.Minute))
+		s.tasks.Go(func() {
+			ctx, cancel := context.WithTimeout(s.ctx, 5*time.Second)
+			defer cancel()
+			_ = s.host.Call(ctx, owner, KnockProtocol, s.host.Contact(), new(wire.Empty)) // It is tried again.
+		})
+	}
+}

@@ -1,0 +1,312 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/sandbox"
+	"github.com/peergrid/peergrid/overlay"
+)
+
+const (
+	// LinkProtocol is an owner's link to a worker.
+	LinkProtocol = "/peergrid/tasks/1"
+	// TailProtocol reads a running task's output.
+	TailProtocol = "/peergrid/tail/1"
+	// KnockProtocol is served by owners: a worker has something for them.
+	KnockProtocol = "/peergrid/knock/1"
+
+	tickEvery = 200 * time.Millisecond
+	// While its queue lasts, a worker gathers results for up to gather, so that their cost is per batch.
+	gather = 40 * time.Millisecond
+	// An attempt that arrives and ends within settle is reported once, not twice.
+	settle = 5 * time.Millisecond
+)
+
+// Config sets up a worker.
+type Config struct {
+	// Dir is the node's directory. The worker keeps its files below it, and tasks see nothing else of it.
+	Dir  string
+	Ad   *wire.Ad
+	Tier sandbox.Tier
+	// Versions orders the ads.
+	Versions *wire.Versions
+}
+
+// Service runs a Core on a real machine.
+type Service struct {
+	cfg   Config
+	host  *overlay.Host
+	db    *store.Store
+	log   *slog.Logger
+	born  time.Time
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+	// wake restarts the clock of an idle worker.
+	wake chan struct{}
+	// disk orders writes and deletions of stored results.
+	disk sync.Mutex
+
+	mu      sync.Mutex
+	core    *Core
+	toSuper func(*wire.FromMember)
+	links   map[peer.ID]*overlay.Link
+	runs    map[*Attempt]*run
+	yards   map[*Job]*yard
+	// yardsMade names their directories.
+	yardsMade int
+	// flushAt is when the timer will send what has gathered; 0 if it is not set.
+	flushAt    time.Duration
+	flushTimer *time.Timer
+	knocks     map[peer.ID]*knock
+}
+
+// New restores the stored results and registers the protocols. Call it before the host starts.
+func New(cfg Config, host *overlay.Host, db *store.Store, log *slog.Logger) (*Service, error) {
+	cfg.Ad.Version = cfg.Versions.Next()
+	s := &Service{
+		cfg: cfg, host: host, db: db, log: log, born: time.Now(), core: NewCore(host.ID(), cfg.Ad), wake: make(chan struct{}, 1),
+		toSuper: func(*wire.FromMember) {}, links: map[peer.ID]*overlay.Link{}, runs: map[*Attempt]*run{}, yards: map[*Job]*yard{},
+		knocks: map[peer.ID]*knock{},
+	}
+	if err := s.restore(); err != nil {
+		return nil, err
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.flushTimer = time.AfterFunc(time.Hour, func() { s.do(s.flushLocked) })
+	host.Handle(LinkProtocol, s.serveOwner)
+	overlay.Serve(host, TailProtocol, s.serveTail)
+	s.tasks.Go(s.tick)
+	return s, nil
+}
+
+func (s *Service) now() time.Duration { return time.Since(s.born) + 1 }
+
+// do runs f under the lock, and then carries out what the core has decided.
+func (s *Service) do(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return
+	}
+	f()
+	s.applyLocked()
+	for r := s.nextLocked(); r != nil; r = s.nextLocked() {
+		s.tasks.Go(func() { s.work(r) })
+	}
+	s.flushWithin(settle)
+}
+
+func (s *Service) applyLocked() {
+	e := s.core.Effects()
+	for _, b := range e.Fetch {
+		blobs, y := b.Blobs(), s.yardLocked(b.Job)
+		y.users.Add(1)
+		s.tasks.Go(func() {
+			defer y.users.Done()
+			err := y.fetch(b, blobs)
+			var onDisk *fs.PathError
+			s.do(func() { s.core.Fetched(s.now(), b, err, errors.Is(err, store.ErrDiskFull) || errors.As(err, &onDisk)) })
+		})
+	}
+	for _, a := range e.Stop {
+		s.runs[a].cancel()
+	}
+	s.discard(e.Discard)
+	for _, j := range e.Close {
+		if y := s.yards[j]; y != nil {
+			delete(s.yards, j)
+			s.tasks.Go(y.close)
+		}
+	}
+}
+
+// flushWithin makes sure that news goes out within d, or later while the queue is long enough to hide the delay.
+func (s *Service) flushWithin(d time.Duration) {
+	if !s.core.HasNews() {
+		return
+	}
+	d = max(d, min(s.core.Backlog()/4, gather))
+	if d == 0 {
+		s.flushLocked()
+	} else if at := s.now() + d; s.flushAt == 0 || at < s.flushAt-settle {
+		s.flushAt = at
+		s.flushTimer.Reset(d)
+	}
+}
+
+func (s *Service) flushLocked() {
+	s.flushAt = 0
+	s.flushTimer.Stop()
+	// The load goes first: by the time the owner asks for more, the super-peer should know that there is room.
+	if load := s.core.Load(s.now(), false); load != nil {
+		s.toSuper(&wire.FromMember{Load: load})
+	}
+	for id, link := range s.links {
+		for msg := s.core.Report(id); msg != nil; msg = s.core.Report(id) {
+			link.Send(msg)
+		}
+	}
+}
+
+func (s *Service) nextLocked() *run {
+	a := s.core.Next(s.now())
+	if a == nil {
+		return nil
+	}
+	r := s.newRun(a, s.yardLocked(a.Batch.Job))
+	s.runs[a] = r
+	return r
+}
+
+// work runs attempts one after another, for as long as the queue has one that fits.
+func (s *Service) work(r *run) {
+	for r != nil {
+		result := r.execute()
+		s.mu.Lock()
+		delete(s.runs, r.attempt)
+		if s.ctx.Err() != nil {
+			s.mu.Unlock()
+			return
+		}
+		s.core.Finished(s.now(), r.attempt, result)
+		s.applyLocked()
+		r = s.nextLocked()
+		// A wide task may have made room for several.
+		for more := s.nextLocked(); more != nil; more = s.nextLocked() {
+			s.tasks.Go(func() { s.work(more) })
+		}
+		s.flushWithin(0)
+		s.mu.Unlock()
+	}
+}
+
+func (s *Service) serveOwner(stream *overlay.Stream) {
+	link := stream.Link()
+	defer link.Close()
+	msg := new(wire.FromOwner)
+	if link.Recv(msg) != nil || msg.Contact.Peer() != link.Peer {
+		return
+	}
+	s.do(func() {
+		if old := s.links[link.Peer]; old != nil {
+			old.Close()
+		}
+		s.links[link.Peer] = link
+		link.Send(&wire.FromWorker{Holding: s.core.Connected(msg.Contact)})
+		overlay.Signal(s.wake)
+	})
+	var err error
+	for err == nil && s.ctx.Err() == nil {
+		msg = new(wire.FromOwner)
+		if err = link.Recv(msg); err != nil {
+			break
+		}
+		s.do(func() {
+			if s.links[link.Peer] != link {
+				return
+			}
+			if err = s.core.Receive(s.now(), link.Peer, msg); err != nil {
+				s.log.Warn("dropping an owner's link", "owner", link.Peer, "error", err)
+			}
+			overlay.Signal(s.wake)
+		})
+	}
+	s.do(func() {
+		if s.links[link.Peer] == link {
+			delete(s.links, link.Peer)
+			s.core.Disconnected(link.Peer)
+		}
+	})
+}
+
+// Joined introduces the worker to a new super-peer.
+func (s *Service) Joined(super peer.ID, send func(*wire.FromMember)) {
+	s.do(func() {
+		s.toSuper = send
+		s.core.SetSuper(s.now(), super)
+		send(&wire.FromMember{Ad: s.host.Key.Sign(s.core.ad), Load: s.core.Load(s.now(), true)})
+	})
+}
+
+// SetClosed says why the worker runs only its own node's jobs; "" opens it to all.
+func (s *Service) SetClosed(why string) {
+	s.do(func() {
+		if why != s.core.ad.Closed {
+			ad := proto.CloneOf(s.core.ad)
+			ad.Closed, ad.Version = why, s.cfg.Versions.Next()
+			s.core.ad = ad
+			s.toSuper(&wire.FromMember{Ad: s.host.Key.Sign(ad)})
+		}
+	})
+}
+
+// Status is the worker's ad and the number of tasks running.
+func (s *Service) Status() (*wire.Ad, int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.core.ad, len(s.runs)
+}
+
+func (s *Service) tick() {
+	for stored := time.Now(); ; {
+		var keep []*Attempt
+		var absent []*wire.Contact
+		pause := 10 * time.Second
+		s.do(func() {
+			s.core.Expel(s.now(), s.host.Expelled)
+			keep, absent = s.core.Tick(s.now())
+			if time.Since(stored) > time.Hour {
+				keep, stored = s.core.Results(), time.Now() // To record their age.
+			}
+			if s.core.Busy() {
+				pause = tickEvery
+			} else if s.core.Holds() {
+				pause = keepAfter
+			}
+		})
+		s.keep(keep)
+		s.knock(absent)
+		if !overlay.Sleep(s.ctx, tickEvery) {
+			return
+		}
+		timer := time.NewTimer(pause - tickEvery)
+		select {
+		case <-s.ctx.Done():
+		case <-timer.C:
+		case <-s.wake:
+		}
+		timer.Stop()
+	}
+}
+
+// Close stops the running tasks, tells their owners, and stores the results that they have not acknowledged.
+func (s *Service) Close() {
+	var goodbyes sync.WaitGroup
+	s.do(func() {
+		s.flushLocked()
+		for _, link := range s.links {
+			link.Send(&wire.FromWorker{Leaving: true})
+			goodbyes.Go(link.Linger)
+		}
+		s.core.queue = nil
+		s.stop()
+	})
+	s.tasks.Wait()
+	s.flushTimer.Stop()
+	s.keep(s.core.Results())
+	for _, y := range s.yards {
+		y.close()
+	}
+	goodbyes.Wait()
+}

@@ -1,0 +1,272 @@
+package worker
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/sandbox"
+)
+
+// maxOutputs bounds the files that one task returns, and maxOutputPaths the length of all their names.
+const maxOutputs, maxOutputPaths = 100_000, 16 << 20
+
+// workspace is a task's directory. The job's tasks use it one after another, and shared inputs that
+// a task left alone stay in place, so that a large one is copied once for each slot and not for each task.
+type workspace struct {
+	name string
+	dir  string
+	// All access goes through root, which no link that a task made can lead out of.
+	root     *os.Root
+	uid, gid int
+	chown    bool
+	placed   map[string]*placed
+}
+
+// placed is an input as it was put in the workspace, or a directory made for one.
+type placed struct {
+	file *wire.File
+	info fs.FileInfo
+	// shared says that the next task needs it too.
+	shared bool
+}
+
+func newWorkspace(dir string, tier sandbox.Tier) (*workspace, error) {
+	w := &workspace{name: filepath.Base(dir), dir: dir, placed: map[string]*placed{}}
+	w.uid, w.gid, w.chown = sandbox.Owner(tier)
+	err := os.Mkdir(dir, 0o755)
+	if err == nil {
+		w.root, err = os.OpenRoot(dir)
+	}
+	if err == nil {
+		err = w.own(".")
+	}
+	return w, err
+}
+
+func (w *workspace) remove() {
+	w.root.Close()
+	_ = removeAll(w.dir) // What is left goes with the job.
+}
+
+func (w *workspace) own(name string) error {
+	if !w.chown {
+		return nil
+	}
+	return w.root.Lchown(name, w.uid, w.gid)
+}
+
+// fill puts in place the shared inputs that are missing, and the task's own, which win over them.
+func (w *workspace) fill(shelf store.Shelf, shared, own []*wire.File) error {
+	for _, f := range shared {
+		if w.placed[string(f.Path)] == nil {
+			if err := w.place(shelf, f, true); err != nil {
+				return err
+			}
+		}
+	}
+	for _, f := range own {
+		if was := w.placed[string(f.Path)]; was != nil {
+			if was.info.IsDir() {
+				continue
+			}
+			if err := w.root.Remove(string(f.Path)); err != nil {
+				return err
+			}
+		}
+		if err := w.place(shelf, f, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *workspace) place(shelf store.Shelf, f *wire.File, shared bool) (err error) {
+	name := string(f.Path)
+	if parent := path.Dir(name); parent != "." && w.placed[parent] == nil {
+		if err := w.place(shelf, &wire.File{Path: []byte(parent), Mode: 0o755}, shared); err != nil {
+			return err
+		}
+	}
+	switch {
+	case len(f.Link) > 0:
+		err = w.root.Symlink(string(f.Link), name)
+	case f.Blob == nil:
+		err = w.root.Mkdir(name, fs.FileMode(f.Mode).Perm()|0o700)
+	default:
+		err = w.write(shelf, f)
+	}
+	if err == nil {
+		err = w.own(name)
+	}
+	if err != nil {
+		return err
+	}
+	info, err := w.root.Lstat(name)
+	w.placed[name] = &placed{f, info, shared}
+	return err
+}
+
+func (w *workspace) write(shelf store.Shelf, f *wire.File) error {
+	from, err := shelf.Open(f.Blob)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := w.root.OpenFile(string(f.Path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	if err = errors.Join(err, to.Chmod(fs.FileMode(f.Mode).Perm()|0o400), to.Close()); err != nil {
+		return err
+	}
+	// Programs such as gzip and make read the time. One in the past also makes any write show.
+	modified := time.Unix(0, f.ModifiedUnixNano)
+	return w.root.Chtimes(string(f.Path), modified, modified)
+}
+
+// outputError is a fault in what a task wrote.
+type outputError struct{ error }
+
+// harvest is the state of one collect.
+type harvest struct {
+	*workspace
+	globs   []string
+	matched []bool
+	store   func(io.Reader, int64) (*wire.Blob, error)
+	files   []*wire.File
+	names   int
+	// left is what stays for the next task.
+	left map[string]*placed
+}
+
+// collect returns the files that match the globs or, if there are none, all that is new or changed.
+// It leaves only the shared inputs that are as they were.
+func (w *workspace) collect(globs []string, store func(io.Reader, int64) (*wire.Blob, error)) ([]*wire.File, error) {
+	h := &harvest{workspace: w, globs: globs, matched: make([]bool, len(globs)), store: store, left: make(map[string]*placed, len(w.placed))}
+	if _, err := h.walk(".", len(globs) == 0); err != nil {
+		return h.files, err
+	}
+	w.placed = h.left
+	if i := slices.Index(h.matched, false); i >= 0 {
+		return h.files, &outputError{fmt.Errorf("the task wrote nothing that matches --output %s", globs[i])}
+	}
+	return h.files, nil
+}
+
+// open opens what the task may have made unreadable.
+func (h *harvest) open(name string, mode fs.FileMode) (*os.File, error) {
+	f, err := h.root.Open(name)
+	if errors.Is(err, fs.ErrPermission) && h.root.Chmod(name, mode) == nil {
+		return h.root.Open(name)
+	}
+	return f, err
+}
+
+// walk harvests a directory, and returns how many entries it had. Taken says that all below it is wanted.
+func (h *harvest) walk(dir string, taken bool) (int, error) {
+	f, err := h.open(dir, 0o755)
+	if err != nil {
+		return 0, err
+	}
+	names, err := f.Readdirnames(0)
+	if info, _ := f.Stat(); err == nil && info != nil && info.Mode()&0o700 != 0o700 {
+		err = f.Chmod(info.Mode() | 0o700)
+	}
+	f.Close()
+	slices.Sort(names)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = h.visit(path.Join(dir, names[i]), taken)
+	}
+	return len(names), err
+}
+
+func (h *harvest) visit(name string, taken bool) error {
+	info, err := h.root.Lstat(name)
+	if err != nil {
+		return err
+	}
+	for i, glob := range h.globs {
+		if doublestar.MatchUnvalidated(glob, name) {
+			h.matched[i], taken = true, true
+		}
+	}
+	was := h.placed[name]
+	same := was != nil && os.SameFile(was.info, info) && was.info.Mode() == info.Mode() &&
+		(info.IsDir() || was.info.Size() == info.Size() && was.info.ModTime().Equal(info.ModTime()) && changeTime(was.info) == changeTime(info))
+	// An input that is named as an output comes back even if it is unchanged.
+	wanted := taken && (!same || len(h.globs) > 0)
+	file := &wire.File{Path: []byte(name), Mode: uint32(info.Mode().Perm()), ModifiedUnixNano: info.ModTime().UnixNano()}
+	if len(name) > wire.MaxPath {
+		return &outputError{fmt.Errorf("the task made a path of over %d bytes", wire.MaxPath)}
+	}
+	switch {
+	case info.IsDir():
+		entries, err := h.walk(name, taken)
+		if err != nil {
+			return err
+		}
+		wanted = wanted && entries == 0
+		// What is left below an input directory keeps it there, whatever became of the directory itself.
+		same = was != nil && was.info.IsDir()
+	case !wanted:
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := h.root.Readlink(name)
+		if err != nil {
+			return err
+		}
+		// A link out of the directory would mean something else on the owner's machine.
+		file.Link = []byte(target)
+		wanted = file.Check() == nil
+	case info.Mode().IsRegular():
+		if file.Blob, err = h.content(name, info, was); err != nil {
+			return err
+		}
+		wanted = file.Blob != nil
+	default:
+		wanted = false
+	}
+	if wanted {
+		if h.names += len(name); len(h.files) == maxOutputs || h.names > maxOutputPaths {
+			return &outputError{fmt.Errorf("the task wrote more than %d files: pack them with tar, or narrow them with --output", len(h.files))}
+		}
+		h.files = append(h.files, file)
+	}
+	if same && was.shared {
+		h.left[name] = was
+		if info.IsDir() && info.Mode() != was.info.Mode() {
+			return h.root.Chmod(name, was.info.Mode())
+		}
+		return nil
+	}
+	return h.root.Remove(name)
+}
+
+// content stores a file. It returns nil for an input that was only touched, unless it was asked for by name.
+func (h *harvest) content(name string, info fs.FileInfo, was *placed) (*wire.Blob, error) {
+	f, err := h.open(name, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if len(h.globs) == 0 && was != nil && was.file.GetBlob() != nil && was.file.Blob.Size == info.Size() && was.info.Mode() == info.Mode() {
+		hash := sha256.New()
+		if _, err := io.Copy(hash, io.NewSectionReader(f, 0, info.Size())); err != nil || bytes.Equal(hash.Sum(nil), was.file.Blob.Hash) {
+			return nil, err
+		}
+	}
+	return h.store(f, info.Size())
+}

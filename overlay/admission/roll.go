@@ -1,0 +1,122 @@
+package admission
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/wire"
+)
+
+// maxRoll bounds the entries of a roll.
+const maxRoll = 10_000
+
+// Roll is a network's admins and revocations. It only grows, so that rolls merge in any order.
+type Roll struct {
+	network peer.ID
+	entries wire.Roll
+	digest  [sha256.Size]byte
+	seen    map[string]bool // by signature
+	admins  map[peer.ID]*wire.Signed
+	revoked map[peer.ID][]revocation
+}
+
+type revocation struct {
+	signed *wire.Signed
+	spared []peer.ID
+}
+
+// NewRoll is the empty roll of a network.
+func NewRoll(network peer.ID) *Roll {
+	return &Roll{network: network, seen: map[string]bool{}, admins: map[peer.ID]*wire.Signed{}, revoked: map[peer.ID][]revocation{}}
+}
+
+// Merge adds the valid entries that are new, and returns them; nil if there are none.
+func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
+	news := new(wire.Roll)
+	for _, s := range other.GetAdmins() {
+		var grant wire.AdminGrant
+		if !r.wants(s) {
+			continue
+		}
+		if by, err := s.Open(&grant); err == nil && by == r.network {
+			r.admins[peer.ID(grant.Node)] = s
+			news.Admins = append(news.Admins, r.note(s))
+		}
+	}
+	for _, s := range other.GetRevocations() {
+		var rev wire.Revocation
+		if !r.wants(s) {
+			continue
+		}
+		by, err := s.Open(&rev)
+		target := peer.ID(rev.Target)
+		if err == nil && peer.ID(rev.Network) == r.network && target != r.network && authorised(r.network, by, rev.Authority) {
+			r.revoked[target] = append(r.revoked[target], revocation{s, wire.PeerIDs(rev.Spared)})
+			news.Revocations = append(news.Revocations, r.note(s))
+		}
+	}
+	if len(news.Admins)+len(news.Revocations) == 0 {
+		return nil
+	}
+	r.entries.Admins = append(r.entries.Admins, news.Admins...)
+	r.entries.Revocations = append(r.entries.Revocations, news.Revocations...)
+	return news
+}
+
+func (r *Roll) wants(s *wire.Signed) bool {
+	return !r.seen[string(s.GetSignature())] && len(r.seen) < maxRoll
+}
+
+func (r *Roll) note(s *wire.Signed) *wire.Signed {
+	r.seen[string(s.Signature)] = true
+	sum := sha256.Sum256(s.Signature)
+	subtle.XORBytes(r.digest[:], r.digest[:], sum[:])
+	return s
+}
+
+// Entries is the whole roll.
+func (r *Roll) Entries() *wire.Roll {
+	return &wire.Roll{Admins: slices.Clone(r.entries.Admins), Revocations: slices.Clone(r.entries.Revocations)}
+}
+
+// Digest is equal for rolls with the same entries.
+func (r *Roll) Digest() []byte { return slices.Clone(r.digest[:]) }
+
+// Authority reports whether node may invite and revoke, and returns the grant that it must show. The founder needs none.
+func (r *Roll) Authority(node peer.ID) (*wire.Signed, bool) {
+	grant := r.admins[node]
+	return grant, node == r.network || grant != nil && r.revoked[node] == nil
+}
+
+// RevokedError says that a certificate no longer counts.
+type RevokedError struct {
+	// Proof is the revocation.
+	Proof *wire.Signed
+	what  string
+}
+
+func (e *RevokedError) Error() string { return e.what + " has been revoked: ask for a new invite" }
+
+// Check returns a *RevokedError if the lineage is cut. Revoking a node also cuts off those whose admission it
+// witnessed, unless the revocation spares them: else it could admit itself again with a false date.
+func (r *Roll) Check(lineage Lineage) error {
+	for i, step := range lineage {
+		for _, part := range []struct {
+			id   peer.ID
+			what string
+		}{{step.Node, "this node"}, {step.Invite, "the invite"}, {step.Issuer, "the admin who made the invite"}} {
+			for _, rev := range r.revoked[part.id] {
+				if i == 0 {
+					return &RevokedError{rev.signed, part.what}
+				}
+				if !slices.ContainsFunc(lineage[:i], func(s Step) bool { return slices.Contains(rev.spared, s.Node) }) {
+					return &RevokedError{rev.signed, "the member that let this node in"}
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// MaxGossip bounds a gossiped message.
+const MaxGossip = 256 << 10
+
+func (h *Host) startGossip() (err error) {
+	params := pubsub.DefaultGossipSubParams()
+	// A grid is a star. Its hub must keep every member in its mesh, because they have no other way to hear.
+	params.Dhi = maxConnections
+	params.HeartbeatInterval = 2 * time.Second
+	// With the default queues of 32, bursts are dropped without a word.
+	h.pubsub, err = pubsub.NewGossipSub(h.ctx, h.p2p, pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true),
+		pubsub.WithValidateQueueSize(512), pubsub.WithPeerOutboundQueueSize(512), pubsub.WithValidateWorkers(1),
+		pubsub.WithMaxMessageSize(2*MaxGossip))
+	return err
+}
+
+// Topic is a subscription to gossip.
+type Topic struct {
+	host  *Host
+	topic *pubsub.Topic
+	sub   *pubsub.Subscription
+	peers *pubsub.TopicEventHandler
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// Subscribe joins a topic. Hear gets each message with its author, whose signature has been checked, and reports
+// whether it is worth passing on. Joined is called when a neighbour subscribes: gossip has no history.
+func (h *Host) Subscribe(name string, hear func(author peer.ID, data []byte) bool, joined func()) (*Topic, error) {
+	validate := func(_ context.Context, _ peer.ID, m *pubsub.Message) pubsub.ValidationResult {
+		switch {
+		case len(m.Data) > MaxGossip:
+			return pubsub.ValidationReject
+		case m.GetFrom() == h.ID() || hear(m.GetFrom(), m.Data):
+			return pubsub.ValidationAccept
+		}
+		return pubsub.ValidationIgnore
+	}
+	if err := h.pubsub.RegisterTopicValidator(name, validate, pubsub.WithValidatorInline(true)); err != nil {
+		return nil, err
+	}
+	t := &Topic{host: h}
+	var err error
+	if t.topic, err = h.pubsub.Join(name); err != nil {
+		return nil, err
+	}
+	if t.peers, err = t.topic.EventHandler(); err != nil {
+		return nil, err
+	}
+	if t.sub, err = t.topic.Subscribe(); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(h.ctx)
+	t.stop = stop
+	t.tasks.Go(func() {
+		for _, err := t.sub.Next(ctx); err == nil; _, err = t.sub.Next(ctx) {
+			continue // The validator has already heard it.
+		}
+	})
+	t.tasks.Go(func() {
+		for event, err := t.peers.NextPeerEvent(ctx); err == nil; event, err = t.peers.NextPeerEvent(ctx) {
+			if event.Type == pubsub.PeerJoin {
+				joined()
+			}
+		}
+	})
+	return t, nil
+}
+
+// Publish signs and sends a message.
+func (t *Topic) Publish(ctx context.Context, data []byte) error { return t.topic.Publish(ctx, data) }
+
+// Close leaves the topic.
+func (t *Topic) Close() error {
+	t.stop()
+	t.tasks.Wait()
+	t.peers.Cancel()
+	t.sub.Cancel()
+	return errors.Join(t.host.pubsub.UnregisterTopicValidator(t.topic.String()), t.topic.Close())
+}
