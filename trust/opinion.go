@@ -12,7 +12,9 @@ const BaseRate = 0.5
 type Evidence struct{ Good, Bad float64 }
 
 // Plus adds independent evidence. That is cumulative fusion of the two opinions.
-func (e Evidence) Plus(other Evidence) Evidence { return Evidence{e.Good + other.Good, e.Bad + other.Bad} }
+func (e Evidence) Plus(other Evidence) Evidence {
+	return Evidence{e.Good + other.Good, e.Bad + other.Bad}
+}
 
 // Opinion is the opinion that the evidence supports.
 func (e Evidence) Opinion() Opinion {
