@@ -13,11 +13,11 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// The terms of a score. Each class of fact outweighs all that follow it.
+// The terms of a score. Each class of fact outweighs all that follow it together, by more than the margin.
 const (
 	pinned      = 1000
-	perReach    = 150
-	onMains     = 100
+	perReach    = 250
+	onMains     = 120
 	perDoubling = 4 // of cores; half as much for memory
 	perUptime   = 6 // for each of uptimeSteps passed
 )
