@@ -89,7 +89,10 @@ type expression struct {
 	uses []string
 }
 
-var bareSize = regexp.MustCompile(`\d ?[KMGT]i?B?\b`)
+var (
+	bareSize     = regexp.MustCompile(`\d ?[KMGT]i?B?\b`)
+	wordOperator = regexp.MustCompile(`(?i)(^|[\s)])(and|or|not)\s`)
+)
 
 func explain(text string, issues *cel.Issues) error {
 	first := issues.Errors()[0]
@@ -101,6 +104,10 @@ func explain(text string, issues *cel.Issues) error {
 		message += "; the attributes are " + strings.Join(slices.Sorted(maps.Keys(attributes)), ", ") + `, and text needs quotes, as in os == "linux"`
 	case strings.Contains(message, "at: '="):
 		message = "compare with ==, not ="
+	case wordOperator.MatchString(text) && strings.HasPrefix(message, "Syntax"):
+		message = "write && for and, || for or, and ! for not"
+	case strings.Contains(text, "labels") && (strings.Contains(message, "(string, double)") || strings.Contains(message, "(double, string)")):
+		message = `a label is text: compare it as in labels.floor == "3", or as a number, as in double(labels.floor) > 2`
 	}
 	if len(text) > 200 {
 		text = strings.ToValidUTF8(text[:200], "") + "..."
@@ -122,6 +129,9 @@ func compile(text string, want *cel.Type) (*expression, error) {
 	if got := checked.OutputType(); !got.IsExactType(want) && !got.IsExactType(cel.BoolType) {
 		if want == cel.BoolType {
 			return nil, fmt.Errorf("`%s` is not a condition: compare it with something, as in cpus >= 4", text)
+		}
+		if strings.HasPrefix(text, "labels") {
+			return nil, fmt.Errorf("`%s` is not a number: if its text is one, write double(%[1]s)", text)
 		}
 		return nil, fmt.Errorf("`%s` is not a number", text)
 	}
@@ -227,9 +237,10 @@ func (e *expression) bucket() string {
 		if op != operators.Equals && op != operators.Greater && op != operators.GreaterEquals {
 			break
 		}
-		if name == "cpus" {
+		switch name {
+		case "cpus":
 			return last(cpuBuckets(float64(value)))
-		} else if name == "memory" {
+		case "memory":
 			return last(memoryBuckets(float64(value)))
 		}
 	}

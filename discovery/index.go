@@ -187,7 +187,7 @@ func Nearest(count *wire.ClauseCount) string {
 		return fmt.Sprintf("on offer: %q", count.Values)
 	case count.Least == nil:
 		return ""
-	case strings.Contains(count.Text, "<"):
+	case strings.Contains(count.Text, count.Attribute+" <"), strings.Contains(count.Text, "> "+count.Attribute), strings.Contains(count.Text, ">= "+count.Attribute):
 		return "the least on offer is " + show(count.GetLeast())
 	}
 	return "the most on offer is " + show(count.GetMost())

@@ -48,7 +48,8 @@ func numbers(files ...string) (list []int64) {
 
 // within applies the limits of the process's cgroups, of either version, and of all their ancestors.
 func (m Machine) within(root string) Machine {
-	for _, line := range fields(filepath.Join(root, "proc/self/cgroup")) {
+	groups, _ := os.ReadFile(filepath.Join(root, "proc/self/cgroup")) // Only Linux has it.
+	for line := range strings.SplitSeq(string(groups), "\n") {
 		parts := strings.SplitN(line, ":", 3)
 		if len(parts) < 3 {
 			continue
