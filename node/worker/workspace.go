@@ -23,6 +23,8 @@ import (
 // maxOutputs bounds the files that one task returns, and maxOutputPaths the length of all their names.
 const maxOutputs, maxOutputPaths = 100_000, 16 << 20
 
+const workspaceMode = 0o755
+
 // workspace is a task's directory. The job's tasks use it one after another, and shared inputs that
 // a task left alone stay in place, so that a large one is copied once for each slot and not for each task.
 type workspace struct {
@@ -46,7 +48,10 @@ type placed struct {
 func newWorkspace(dir string, tier sandbox.Tier) (*workspace, error) {
 	w := &workspace{name: filepath.Base(dir), dir: dir, placed: map[string]*placed{}}
 	w.uid, w.gid, w.chown = sandbox.Owner(tier)
-	err := os.Mkdir(dir, 0o755)
+	err := os.Mkdir(dir, workspaceMode)
+	if err == nil {
+		err = w.restoreMode()
+	}
 	if err == nil {
 		w.root, err = os.OpenRoot(dir)
 	}
@@ -54,6 +59,14 @@ func newWorkspace(dir string, tier sandbox.Tier) (*workspace, error) {
 		err = w.own(".")
 	}
 	return w, err
+}
+
+// restoreMode undoes what the umask or a task did to the directory itself. It cannot go through root, which that may have locked.
+func (w *workspace) restoreMode() error {
+	if info, err := os.Lstat(w.dir); err != nil || info.Mode() == fs.ModeDir|workspaceMode {
+		return err
+	}
+	return os.Chmod(w.dir, workspaceMode)
 }
 
 func (w *workspace) remove() {
@@ -104,7 +117,9 @@ func (w *workspace) place(shelf store.Shelf, f *wire.File, shared bool) (err err
 	case len(f.Link) > 0:
 		err = w.root.Symlink(string(f.Link), name)
 	case f.Blob == nil:
-		err = w.root.Mkdir(name, fs.FileMode(f.Mode).Perm()|0o700)
+		if err = w.root.Mkdir(name, 0o700); err == nil {
+			err = w.root.Chmod(name, fs.FileMode(f.Mode).Perm()|0o700)
+		}
 	default:
 		err = w.write(shelf, f)
 	}
@@ -144,11 +159,12 @@ type outputError struct{ error }
 // harvest is the state of one collect.
 type harvest struct {
 	*workspace
-	globs   []string
-	matched []bool
-	store   func(io.Reader, int64) (*wire.Blob, error)
-	files   []*wire.File
-	names   int
+	globs []string
+	// unmet says, for each glob that has matched nothing that can come back, why not.
+	unmet []string
+	store func(io.Reader, int64) (*wire.Blob, error)
+	files []*wire.File
+	names int
 	// left is what stays for the next task.
 	left map[string]*placed
 }
@@ -156,13 +172,19 @@ type harvest struct {
 // collect returns the files that match the globs or, if there are none, all that is new or changed.
 // It leaves only the shared inputs that are as they were.
 func (w *workspace) collect(globs []string, store func(io.Reader, int64) (*wire.Blob, error)) ([]*wire.File, error) {
-	h := &harvest{workspace: w, globs: globs, matched: make([]bool, len(globs)), store: store, left: make(map[string]*placed, len(w.placed))}
+	h := &harvest{workspace: w, globs: globs, store: store, left: make(map[string]*placed, len(w.placed))}
+	for _, glob := range globs {
+		h.unmet = append(h.unmet, "the task wrote nothing that matches --output "+glob)
+	}
+	if err := w.restoreMode(); err != nil {
+		return nil, err
+	}
 	if _, err := h.walk(".", len(globs) == 0); err != nil {
 		return h.files, err
 	}
 	w.placed = h.left
-	if i := slices.Index(h.matched, false); i >= 0 {
-		return h.files, &outputError{fmt.Errorf("the task wrote nothing that matches --output %s", globs[i])}
+	if i := slices.IndexFunc(h.unmet, func(why string) bool { return why != "" }); i >= 0 {
+		return h.files, &outputError{errors.New(h.unmet[i])}
 	}
 	return h.files, nil
 }
@@ -187,21 +209,36 @@ func (h *harvest) walk(dir string, taken bool) (int, error) {
 		err = f.Chmod(info.Mode() | 0o700)
 	}
 	f.Close()
-	slices.Sort(names)
-	for i := 0; i < len(names) && err == nil; i++ {
-		err = h.visit(path.Join(dir, names[i]), taken)
+	if err != nil || len(names) == 0 {
+		return 0, err
 	}
-	return len(names), err
+	// Every shared input is looked at after every task, and a root opens each directory of a path anew.
+	here, prefix := h.root, ""
+	if dir != "." {
+		if here, err = h.root.OpenRoot(dir); err != nil {
+			return 0, err
+		}
+		defer here.Close()
+		prefix = dir + "/"
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		info, err := here.Lstat(name)
+		if err == nil {
+			err = h.visit(prefix+name, info, taken)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return len(names), nil
 }
 
-func (h *harvest) visit(name string, taken bool) error {
-	info, err := h.root.Lstat(name)
-	if err != nil {
-		return err
-	}
+func (h *harvest) visit(name string, info fs.FileInfo, taken bool) (err error) {
+	var matches []int
 	for i, glob := range h.globs {
 		if doublestar.MatchUnvalidated(glob, name) {
-			h.matched[i], taken = true, true
+			matches, taken = append(matches, i), true
 		}
 	}
 	was := h.placed[name]
@@ -209,10 +246,15 @@ func (h *harvest) visit(name string, taken bool) error {
 		(info.IsDir() || was.info.Size() == info.Size() && was.info.ModTime().Equal(info.ModTime()) && changeTime(was.info) == changeTime(info))
 	// An input that is named as an output comes back even if it is unchanged.
 	wanted := taken && (!same || len(h.globs) > 0)
+	if same && was.shared && !wanted && !info.IsDir() {
+		h.left[name] = was
+		return nil
+	}
 	file := &wire.File{Path: []byte(name), Mode: uint32(info.Mode().Perm()), ModifiedUnixNano: info.ModTime().UnixNano()}
 	if len(name) > wire.MaxPath {
 		return &outputError{fmt.Errorf("the task made a path of over %d bytes", wire.MaxPath)}
 	}
+	var refusal string
 	switch {
 	case info.IsDir():
 		entries, err := h.walk(name, taken)
@@ -230,14 +272,21 @@ func (h *harvest) visit(name string, taken bool) error {
 		}
 		// A link out of the directory would mean something else on the owner's machine.
 		file.Link = []byte(target)
-		wanted = file.Check() == nil
+		if file.Check() != nil {
+			wanted, refusal = false, fmt.Sprintf("the output %q is a link to %q, which cannot come back: copy the file, or make a relative link inside the task's directory", name, target)
+		}
 	case info.Mode().IsRegular():
 		if file.Blob, err = h.content(name, info, was); err != nil {
 			return err
 		}
 		wanted = file.Blob != nil
 	default:
-		wanted = false
+		wanted, refusal = false, fmt.Sprintf("the output %q is not a file, a link or a directory", name)
+	}
+	for _, i := range matches {
+		if h.unmet[i] != "" {
+			h.unmet[i] = refusal
+		}
 	}
 	if wanted {
 		if h.names += len(name); len(h.files) == maxOutputs || h.names > maxOutputPaths {

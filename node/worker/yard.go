@@ -28,10 +28,10 @@ type yard struct {
 	// shared says that they have come.
 	shared bool
 
-	mu     sync.Mutex
-	box    *sandbox.Box
-	spare  []*workspace
-	made   int
+	mu    sync.Mutex
+	box   *sandbox.Box
+	spare []*workspace
+	made  int
 }
 
 func (s *Service) yardLocked(j *Job) *yard {
