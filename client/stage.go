@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -135,9 +136,15 @@ func sum(root *os.Root, name string) ([]byte, error) {
 	return h.Sum(nil), err
 }
 
+// climbsBack matches a path that cleaning could make lead elsewhere: one with .. after a name.
+var climbsBack = regexp.MustCompile(`([^./]|\.\.\.)[^/]*/(.*/)?\.\.(/|$)`)
+
 // makeLink makes a symbolic link that must stay below dir, since os.Root does not look at where a new link points.
 func makeLink(root *os.Root, dir, name, target string, replace bool) error {
 	// In a clean target .. can only come first, where it climbs the link's own directories, which must be real.
+	if climbsBack.MatchString(target) {
+		return fmt.Errorf("it is a link to %q, where .. follows a name that may be a link too; make the link without that detour", target)
+	}
 	target = path.Clean(target)
 	inside := strings.TrimPrefix(name, dir+"/")
 	if name == dir || path.IsAbs(target) || !filepath.IsLocal(path.Join(path.Dir(inside), target)) {
