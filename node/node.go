@@ -156,14 +156,20 @@ func (n *Node) run(start context.Context) error {
 	p.Owner.Start()
 	tasks.Go(func() { p.Opinions.Run(ctx) })
 	tasks.Go(func() { n.chores(ctx) })
-	tasks.Go(func() {
-		p.Member.Run(ctx, n.super, member.Events{Offers: p.Owner.Offers, Joined: func(view *wire.View, send func(*wire.FromMember)) {
-			p.Worker.Joined(view.Super.Author(), send)
+	events := member.Events{
+		Offers: p.Owner.Offers,
+		Grid:   p.Opinions.Joined,
+		Joined: func(super peer.ID, send func(*wire.FromMember)) {
+			p.Worker.Joined(super, send)
 			p.Owner.Joined(send)
-			p.Opinions.Joined(view.Grid)
 			overlay.Signal(inGrid)
-		}})
-	})
+		},
+		Moved: func(contact *wire.Contact) {
+			p.Worker.Moved(contact)
+			p.Owner.Moved(contact)
+		},
+	}
+	tasks.Go(func() { p.Member.Run(ctx, n.super, events) })
 	n.onClose(func() error {
 		n.server.Drain()
 		p.Member.Leave()

@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 
@@ -68,6 +69,7 @@ type Host struct {
 	doubts     doubts
 	changed    chan struct{}
 	neighbours chan *wire.Contact
+	puncher    *holepunch.Service
 	shelves    func(string) (store.Shelf, bool)
 	handlers   sync.Map // protocol.ID to func(*Stream), for streams from the node to itself
 }

@@ -3,12 +3,9 @@ package overlay
 import (
 	"crypto/sha256"
 	"fmt"
-	"net/netip"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
-	"github.com/libp2p/go-libp2p/p2p/net/nat"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/peergrid/peergrid/internal/wire"
@@ -44,35 +41,3 @@ func (n neighbours) HandlePeerFound(info peer.AddrInfo) {
 
 // Neighbours delivers the nodes that mDNS finds. It is for one receiver.
 func (h *Host) Neighbours() <-chan *wire.Contact { return h.neighbours }
-
-// mapPort asks the router, by UPnP or NAT-PMP, to forward the node's port, and advertises the result.
-func (h *Host) mapPort() {
-	router, err := nat.DiscoverNAT(h.ctx)
-	for ; err != nil; router, err = nat.DiscoverNAT(h.ctx) {
-		h.log.Warn("no router offers port mapping", "error", err)
-		if !Sleep(h.ctx, 10*time.Minute) {
-			return
-		}
-	}
-	defer router.Close()
-	p := h.place
-	for _, protocol := range []string{"tcp", "udp"} {
-		if err := router.AddMapping(h.ctx, protocol, int(p.port)); err != nil {
-			h.log.Warn("cannot map the port", "protocol", protocol, "error", err)
-		}
-	}
-	// The library renews the mappings, and may get another address each time.
-	for last := (netip.AddrPort{}); ; {
-		if outside, ok := router.GetMapping("tcp", int(p.port)); ok && outside != last && outside.Port() != 0 && outside.Addr().IsValid() {
-			last = outside
-			p.mu.Lock()
-			p.mapped = tcpAddr(outside.Addr(), outside.Port())
-			clear(p.probes)
-			p.mu.Unlock()
-			h.probeAgain()
-		}
-		if !Sleep(h.ctx, 30*time.Second) {
-			return
-		}
-	}
-}

@@ -27,6 +27,8 @@ const (
 	suspectBeats = 3
 	// deadBeats is 5 to 6 s, so that a pause of 3 s just before a beat is survived.
 	deadBeats = 6
+	// punchBeats is how often a relayed link tries for a direct path.
+	punchBeats = 300
 
 	// maxBacklog bounds what waits to be sent to a peer that does not read.
 	maxBacklog = 4 * MaxMessage
@@ -175,8 +177,11 @@ func (l *Link) watch() {
 		conn.Close()
 		l.fail(why)
 	}
-	for Sleep(l.ctx, Beat) {
+	for beats := 0; Sleep(l.ctx, Beat); beats++ {
 		l.enqueue([]byte{0})
+		if beats == 0 || beats%punchBeats == 20 {
+			h.punch(conn)
+		}
 		if !l.waiting.Load() {
 			continue
 		}

@@ -41,11 +41,19 @@ func (h *Host) startRelay() error {
 	}
 	h.closers = append(h.closers, service)
 	ids := h.p2p.(interface{ IDService() identify.IDService }).IDService()
-	puncher, err := holepunch.NewService(h.p2p, ids, h.place.punchAddrs, holepunch.DirectDialTimeout(3*time.Second))
+	h.puncher, err = holepunch.NewService(h.p2p, ids, h.place.punchAddrs, holepunch.DirectDialTimeout(3*time.Second))
 	if err == nil {
-		h.closers = append(h.closers, puncher)
+		h.closers = append(h.closers, h.puncher)
 	}
 	return err
+}
+
+// punch tries for a direct path in place of a relayed connection. libp2p tries only as the connection opens,
+// when this node may not yet know its own outside address. It is for the end that was dialled to begin.
+func (h *Host) punch(conn network.Conn) {
+	if relayed(conn) && conn.Stat().Direction == network.DirInbound && len(h.place.punchAddrs()) > 0 {
+		go func() { _ = h.puncher.DirectConnect(conn.RemotePeer()) }() // Not every NAT can be punched.
+	}
 }
 
 // relayACL admits every member, since strangers never get this far, and keeps their connections from being trimmed.
@@ -211,7 +219,8 @@ func (h *Host) reserve(c *wire.Contact) bool {
 	ctx, cancel := context.WithTimeout(h.ctx, 2*time.Second+4*h.RTT(c.Peer()))
 	defer cancel()
 	// A relay is of use only over a direct connection.
-	if h.Connect(ctx, &wire.Contact{Id: c.Id, Addrs: c.Addrs, LanAddrs: c.LanAddrs, Outside: c.Outside}) != nil {
+	if h.Connect(ctx, &wire.Contact{Id: c.Id, Addrs: c.Addrs, LanAddrs: c.LanAddrs, Outside: c.Outside}) != nil ||
+		!slices.ContainsFunc(h.p2p.Network().ConnsToPeer(c.Peer()), isDirect) {
 		return false
 	}
 	if _, err := client.Reserve(ctx, h.p2p, peer.AddrInfo{ID: c.Peer()}); err != nil {

@@ -473,7 +473,7 @@ func (x *Assignment) GetTasks() []*Task {
 
 type FromOwner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first message.
+	// In the first message, and when it changes.
 	Contact     *Contact      `protobuf:"bytes,1,opt,name=contact,proto3" json:"contact,omitempty"`
 	Terms       []*Terms      `protobuf:"bytes,2,rep,name=terms,proto3" json:"terms,omitempty"`
 	Assignments []*Assignment `protobuf:"bytes,3,rep,name=assignments,proto3" json:"assignments,omitempty"`
@@ -750,7 +750,9 @@ type FromWorker struct {
 	Started []*Attempt             `protobuf:"bytes,2,rep,name=started,proto3" json:"started,omitempty"`
 	Results []*Result              `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
 	// The worker is shutting down, and has stopped what it has not finished.
-	Leaving       bool `protobuf:"varint,4,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Leaving bool `protobuf:"varint,4,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// When it changes, so that a broken link can be resumed through the worker's present relays.
+	Contact       *Contact `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,6 +813,13 @@ func (x *FromWorker) GetLeaving() bool {
 		return x.Leaving
 	}
 	return false
+}
+
+func (x *FromWorker) GetContact() *Contact {
+	if x != nil {
+		return x.Contact
+	}
+	return nil
 }
 
 // Tail asks a worker for a running attempt's output from the given offsets. It waits a little for some.
@@ -1408,13 +1417,14 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\aHolding\x12.\n" +
 	"\x06queued\x18\x01 \x03(\v2\x16.peergrid.wire.AttemptR\x06queued\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xbb\x01\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xed\x01\n" +
 	"\n" +
 	"FromWorker\x120\n" +
 	"\aholding\x18\x01 \x01(\v2\x16.peergrid.wire.HoldingR\aholding\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12/\n" +
 	"\aresults\x18\x03 \x03(\v2\x15.peergrid.wire.ResultR\aresults\x12\x18\n" +
-	"\aleaving\x18\x04 \x01(\bR\aleaving\"h\n" +
+	"\aleaving\x18\x04 \x01(\bR\aleaving\x120\n" +
+	"\acontact\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\acontact\"h\n" +
 	"\x04Tail\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\x03R\x06stdout\x12\x16\n" +
@@ -1528,20 +1538,21 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	8,  // 19: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
 	2,  // 20: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
 	7,  // 21: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	2,  // 22: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	17, // 23: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	20, // 24: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	21, // 25: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	14, // 26: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 27: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	7,  // 28: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	20, // 29: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	7,  // 30: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	20, // 22: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	2,  // 23: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	17, // 24: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	20, // 25: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	21, // 26: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	14, // 27: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 28: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	7,  // 29: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	20, // 30: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	7,  // 31: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }

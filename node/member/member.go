@@ -23,11 +23,15 @@ import (
 // ErrNoGrid means that no super-peer answers.
 var ErrNoGrid = errors.New("this node has no super-peer at the moment: see `peergrid doctor`")
 
-// Events are the calls by which the rest of the node follows the grid. They come from one goroutine.
+// Events are the calls by which the rest of the node follows the grid. All but Moved come from one goroutine.
 type Events struct {
 	// Joined gives the way to speak to a new super-peer, which knows nothing yet.
-	Joined func(view *wire.View, send func(*wire.FromMember))
+	Joined func(super peer.ID, send func(*wire.FromMember))
+	// Grid names the grid, whenever its view changes.
+	Grid   func(id string)
 	Offers func([]*wire.Offer)
+	// Moved tells of the node's new contact.
+	Moved func(*wire.Contact)
 }
 
 // Member is a node's membership of a grid.
@@ -91,7 +95,11 @@ func (m *Member) watchCard(ctx context.Context) {
 		case <-tick.C:
 		case <-m.host.ContactChanged():
 		}
+		before, _ := m.ownCard()
 		m.refreshCard()
+		if after, _ := m.ownCard(); !proto.Equal(before.Contact, after.Contact) {
+			m.events.Moved(after.Contact)
+		}
 	}
 }
 
@@ -152,7 +160,7 @@ func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
 	}()
 	m.log.Info("in a grid", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.super.Name)
 	m.useView(s)
-	m.events.Joined(s.view, func(msg *wire.FromMember) { s.link.Send(msg) })
+	m.events.Joined(s.link.Peer, func(msg *wire.FromMember) { s.link.Send(msg) })
 	for {
 		var msg wire.FromSuper
 		if err := s.link.Recv(&msg); err != nil {
@@ -204,6 +212,7 @@ func (m *Member) useView(s *session) {
 		relays = append(relays, s.successors[0].Contact)
 	}
 	m.Met(s.super.Contact)
+	m.events.Grid(s.view.Grid)
 	m.host.UseRelays(relays, slices.Concat(s.super.Contact.Relays, m.peers.all()))
 }
 

@@ -178,9 +178,10 @@ func (s *Service) Run(ctx context.Context) {
 			overlay.Sleep(ctx, publishGap)
 		case <-repeat.C:
 		case next := <-s.grids:
-			if next != grid {
-				grid, topic = next, s.subscribe(topic, next)
+			if next == grid {
+				continue
 			}
+			grid, topic = next, s.subscribe(topic, next)
 		}
 		report, unsaved := s.report()
 		if unsaved {

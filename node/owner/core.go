@@ -60,7 +60,9 @@ type ack struct {
 type Effects struct {
 	// Link keeps a link to each worker open, until it is in Unlink.
 	Link, Unlink []peer.ID
-	Send         map[peer.ID]*wire.FromOwner
+	// Redial gives up a dial under way, since the worker has a new contact.
+	Redial []peer.ID
+	Send   map[peer.ID]*wire.FromOwner
 	// Fetch gets a result's blobs; call Fetched when done.
 	Fetch  []*Delivery
 	Demand *wire.Demand

@@ -30,6 +30,9 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 	if w == nil || !w.wanted {
 		return
 	}
+	if msg.Contact.Peer() == from {
+		c.want(msg.Contact)
+	}
 	if msg.Holding != nil {
 		c.linked(wall, w, msg.Holding)
 	}

@@ -54,6 +54,8 @@ type line struct {
 	cancel context.CancelFunc
 	link   *overlay.Link
 	turns  chan struct{}
+	// hangUp ends the dial under way, or the pause before it.
+	hangUp context.CancelFunc
 }
 
 // New loads the jobs that have not ended, and registers the protocols. Call it before the host starts, and Start after.
@@ -104,10 +106,15 @@ func (s *Service) do(f func()) {
 		delete(s.lines, id)
 	}
 	for _, id := range e.Link {
-		l := &line{turns: make(chan struct{}, maxFetches)}
+		l := &line{turns: make(chan struct{}, maxFetches), hangUp: func() {}}
 		l.ctx, l.cancel = context.WithCancel(s.ctx)
 		s.lines[id] = l
 		s.tasks.Go(func() { s.hold(id, l) })
+	}
+	for _, id := range e.Redial {
+		if l := s.lines[id]; l != nil {
+			l.hangUp()
+		}
 	}
 	for id, msg := range e.Send {
 		if l := s.lines[id]; l != nil && l.link != nil {
@@ -140,6 +147,17 @@ func (s *Service) Joined(send func(*wire.FromMember)) {
 // Offers takes allocations from the super-peer.
 func (s *Service) Offers(offers []*wire.Offer) { s.do(func() { s.core.Offers(s.now(), offers) }) }
 
+// Moved tells the workers of the node's new contact.
+func (s *Service) Moved(contact *wire.Contact) {
+	s.do(func() {
+		for _, l := range s.lines {
+			if l.link != nil {
+				l.link.Send(&wire.FromOwner{Contact: contact})
+			}
+		}
+	})
+}
+
 // Unserved is the oldest class of demand and for how long no offer has come, if any is waiting.
 func (s *Service) Unserved() (class *wire.Class, since time.Duration) {
 	s.do(func() { class, since = s.core.Unserved(s.now()) })
@@ -158,19 +176,23 @@ func (s *Service) tickLoop() {
 
 // hold keeps a link to a worker open for as long as the line lasts.
 func (s *Service) hold(id peer.ID, l *line) {
-	for pause := time.Duration(0); overlay.Sleep(l.ctx, pause); {
+	for pause := time.Duration(0); l.ctx.Err() == nil; {
 		var contact *wire.Contact
-		if s.do(func() { contact = s.core.Contact(id) }); contact == nil {
+		ctx, cancel := context.WithTimeout(l.ctx, 2*pause+dialTimeout+8*s.host.RTT(id))
+		if s.do(func() { contact, l.hangUp = s.core.Contact(id), cancel }); contact == nil {
+			cancel()
 			return
 		}
+		overlay.Sleep(ctx, pause)
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(l.ctx, dialTimeout+pause+8*s.host.RTT(id))
 		stream, err := s.host.Open(ctx, contact, lender.LinkProtocol)
+		moved := errors.Is(ctx.Err(), context.Canceled)
 		if cancel(); err == nil {
+			s.log.Debug("linked to a worker", "worker", id)
 			err = s.serve(l, stream.Link())
 		}
 		s.log.Debug("no link to a worker", "worker", id, "cause", err)
-		if pause = min(max(2*pause, 100*time.Millisecond), 4*time.Second); stream != nil && time.Since(began) > time.Second {
+		if pause = min(max(2*pause, 100*time.Millisecond), 4*time.Second); moved || stream != nil && time.Since(began) > time.Second {
 			pause = 0
 		}
 	}

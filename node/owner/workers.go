@@ -89,7 +89,12 @@ func (c *Core) want(contact *wire.Contact) *worker {
 		w = &worker{id: contact.Peer(), speed: 1, tries: map[tryKey]*try{}, jobs: map[string]jobState{}}
 		c.workers[w.id] = w
 	}
+	moved := !proto.Equal(w.contact, contact)
 	if w.contact = contact; w.wanted {
+		if moved {
+			c.effects.Redial = append(c.effects.Redial, w.id)
+			c.remember(w.id, contact)
+		}
 		return w
 	}
 	if c.links == MaxWorkers {

@@ -94,6 +94,9 @@ func (c *Core) HearOf(now time.Duration, s *discovery.Summary) {
 	}
 	g := c.others[id]
 	g.Summary, g.heard, g.failures, c.replan = s, now, 0, true
+	if s.Grid == c.grid && s.Epoch < c.epoch {
+		g.failures = maxFailures // This grid's last super-peer is taken for dead until it speaks for itself.
+	}
 }
 
 // Hear takes a summary straight from its super-peer, and dissolves this grid into that one if it should.
@@ -107,6 +110,11 @@ func (c *Core) Hear(now time.Duration, s *discovery.Summary, rtt time.Duration, 
 	g.heard, g.rtt, g.failures = now, rtt, 0
 	if !shunned && election.MergeInto(AsGrid(c.Summary(now), 0), AsGrid(g.Summary, rtt)) {
 		c.resign(&wire.Move{To: g.Card, Grid: g.Grid, Epoch: g.Epoch})
+	} else if g.Grid == c.grid && (c.epoch > g.Epoch || c.epoch == g.Epoch && c.cfg.Key.ID > g.id()) {
+		// If the halves of a partition have grown too large to reunite, the one that broke away is a grid of its own.
+		if shunned || !election.MergeInto(AsGrid(g.Summary, rtt), AsGrid(c.Summary(now), 0)) {
+			c.grid, c.epoch, c.regroup = wire.NewID(c.random.IntN, gridIDLength), 1, true
+		}
 	}
 }
 

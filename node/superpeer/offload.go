@@ -25,13 +25,28 @@ const (
 
 // offloading is the state of one class's offloads.
 type offloading struct {
-	// asked counts the tasks in the question that is under way.
-	asked  int
-	pauses map[peer.ID]pause
-	sought *time.Duration
+	// asked counts the tasks in the latest question. They are not planned here until it is answered or overdue.
+	asked   int
+	overdue time.Duration
+	pauses  map[peer.ID]pause
+	sought  *time.Duration
 }
 
 type pause struct{ length, until time.Duration }
+
+func (o *offloading) held(now time.Duration) int {
+	if now > o.overdue {
+		return 0
+	}
+	return o.asked
+}
+
+func (o *offloading) pause(grid peer.ID, until time.Duration) {
+	if o.pauses == nil {
+		o.pauses = map[peer.ID]pause{}
+	}
+	o.pauses[grid] = pause{o.pauses[grid].length, until}
+}
 
 // Offload is a question for another grid. If To is nil, no known grid can match: look for Buckets in the DHT.
 type Offload struct {
@@ -45,7 +60,7 @@ type Offload struct {
 
 func (c *Core) pickOffload(now time.Duration, owner *member, cl *class, backlog sched.Backlog) *Offload {
 	state := cl.offload
-	if backlog.Count <= 0 || state.asked > 0 {
+	if backlog.Count <= 0 || state.held(now) > 0 {
 		return nil
 	}
 	grids := slices.DeleteFunc(c.alive(), func(g *otherGrid) bool { return !cl.query.MayMatch(g.Buckets) })
@@ -70,7 +85,8 @@ func (c *Core) pickOffload(now time.Duration, owner *member, cl *class, backlog 
 	}
 	ask := proto.CloneOf(cl.Class)
 	ask.Count, ask.Starved = int64(counts[i]), false
-	state.asked = counts[i]
+	state.asked, state.overdue = counts[i], now+horizon+4*grids[i].rtt
+	state.pause(grids[i].id(), now+gridTimeout)
 	grids[i].asked++
 	return &Offload{
 		To: grids[i].Super.Contact, owner: owner, state: state,
@@ -84,9 +100,6 @@ func (c *Core) Offloaded(now time.Duration, o *Offload, answer *wire.Offloaded) 
 	length := firstPause
 	if len(offers) == 0 {
 		length = min(max(2*o.state.pauses[id].length, firstPause), longestPause)
-	}
-	if o.state.pauses == nil {
-		o.state.pauses = map[peer.ID]pause{}
 	}
 	o.state.asked, o.state.pauses[id], c.replan = 0, pause{length, now + length}, true
 	if g := c.others[id]; g != nil {
@@ -126,7 +139,7 @@ func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
 		if cl := c.newClass(ask.Class); cl != nil {
 			cl.Count = min(cl.Count, int64(c.intakeLeft())/int64(cl.Needs.Resources.Cpus))
 			owner, b := peer.ID(ask.Owner), c.board()
-			weighed := c.weigh(b, owner, time.Duration(sane(ask.RttSeconds, 2)*float64(time.Second)), cl)
+			weighed := c.weigh(now, b, owner, time.Duration(sane(ask.RttSeconds, 2)*float64(time.Second)), cl)
 			for _, g := range b.minMin([]sched.Class{weighed}) {
 				answer.Offers = append(answer.Offers, c.allocate(now, b, owner, cl, weighed, g))
 			}

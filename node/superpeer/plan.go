@@ -177,7 +177,7 @@ func (cl *class) cost(rtt time.Duration, bandwidth, speed float64, cached bool) 
 }
 
 // weigh finds the workers that qualify for a class, and what each would take. The owner is rtt away.
-func (c *Core) weigh(b *board, owner peer.ID, rtt time.Duration, cl *class) sched.Class {
+func (c *Core) weigh(now time.Duration, b *board, owner peer.ID, rtt time.Duration, cl *class) sched.Class {
 	matches := slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust}),
 		func(m discovery.Match) bool { return listed(cl.Exclude, m.ID) })
 	avoided := func(m discovery.Match) bool { return listed(cl.Avoid, m.ID) }
@@ -188,7 +188,7 @@ func (c *Core) weigh(b *board, owner peer.ID, rtt time.Duration, cl *class) sche
 	if c.members[owner] == nil {
 		bandwidth = farBandwidth
 	}
-	weighed := sched.Class{Count: int(cl.Count) - cl.offload.asked, Need: cl.Needs.Resources.Amount(), Starved: cl.Starved}
+	weighed := sched.Class{Count: int(cl.Count) - cl.offload.held(now), Need: cl.Needs.Resources.Amount(), Starved: cl.Starved}
 	for _, m := range matches {
 		trip := rtt + c.members[m.ID].rtt
 		o := sched.Option{Worker: b.at[m.ID], Rank: m.Rank, Horizon: (horizon + 4*trip).Seconds()}
@@ -251,7 +251,7 @@ func (c *Core) plan(now time.Duration) (offloads []*Offload) {
 	for _, m := range c.sorted() {
 		for _, cl := range m.classes {
 			if cl.Count > 0 {
-				owners, classes, weighed = append(owners, m), append(classes, cl), append(weighed, c.weigh(b, m.id, m.rtt, cl))
+				owners, classes, weighed = append(owners, m), append(classes, cl), append(weighed, c.weigh(now, b, m.id, m.rtt, cl))
 			}
 		}
 	}

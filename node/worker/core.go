@@ -199,6 +199,9 @@ func (c *Core) Disconnected(id peer.ID) {
 // Receive takes a message from a connected owner. An error means that the owner is misbehaving.
 func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) error {
 	o := c.owners[from]
+	if msg.Contact.Peer() == from {
+		o.contact = msg.Contact
+	}
 	for _, id := range msg.Settled {
 		if a := o.attempts[keyOf(id)]; a != nil {
 			c.drop(now, a)

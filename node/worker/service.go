@@ -203,7 +203,7 @@ func (s *Service) serveOwner(stream *overlay.Stream) {
 			old.Close()
 		}
 		s.links[link.Peer] = link
-		link.Send(&wire.FromWorker{Holding: s.core.Connected(msg.Contact)})
+		link.Send(&wire.FromWorker{Holding: s.core.Connected(msg.Contact), Contact: s.host.Contact()})
 		overlay.Signal(s.wake)
 	})
 	var err error
@@ -236,6 +236,15 @@ func (s *Service) Joined(super peer.ID, send func(*wire.FromMember)) {
 		s.toSuper = send
 		s.core.SetSuper(s.now(), super)
 		send(&wire.FromMember{Ad: s.host.Key.Sign(s.core.ad), Load: s.core.Load(s.now(), true)})
+	})
+}
+
+// Moved tells the owners of the node's new contact.
+func (s *Service) Moved(contact *wire.Contact) {
+	s.do(func() {
+		for _, link := range s.links {
+			link.Send(&wire.FromWorker{Contact: contact})
+		}
 	})
 }
 
