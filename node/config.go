@@ -57,8 +57,19 @@ type Config struct {
 	MaxIntake *int
 
 	Log *slog.Logger
-	// Simulated puts the node on a simulated network. It then has no socket.
-	Simulated libp2p.Option
+	// NoSocket leaves out the Unix socket, for a program that uses Node.API alone.
+	NoSocket bool
+	// Experiment is set by testnets. No flag, variable or file of an ordinary node reaches it.
+	Experiment Experiment
+}
+
+// Experiment makes a node a subject of one.
+type Experiment struct {
+	// Transport puts QUIC on a simulated or faulty network, and leaves out TCP. Listen must then name an address.
+	Transport libp2p.Option
+	// Result may falsify each result before it is sent, and Report each report of evidence.
+	Result func(*wire.Result)
+	Report func(*wire.Report)
 }
 
 // Defaults and limits of the configuration.

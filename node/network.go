@@ -60,7 +60,7 @@ func (n *Node) openHost(context.Context) error {
 		return err
 	}
 	n.parts.Host, err = overlay.New(overlay.Config{
-		Key: key, Incarnation: n.db.Incarnation, Membership: membership, Save: n.saveMembership, Log: cfg.Log, Simulated: cfg.Simulated,
+		Key: key, Incarnation: n.db.Incarnation, Membership: membership, Save: n.saveMembership, Log: cfg.Log, Simulated: cfg.Experiment.Transport,
 		Listen: cfg.listen, Announce: cfg.Announce, RelayRate: int64(cfg.RelayBandwidth), MDNS: cfg.MDNS, PortMap: cfg.PortMap,
 	})
 	if err == nil {

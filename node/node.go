@@ -107,13 +107,13 @@ func (n *Node) assemble(context.Context) (err error) {
 	}
 	n.super = superpeer.New(superpeer.Config{Key: p.Host.Key, Versions: n.versions, MaxMembers: cfg.MaxMembers, MaxIntake: *cfg.MaxIntake},
 		p.Host, directory, p.Member, log)
-	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, log); err != nil {
+	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, cfg.Experiment.Report, log); err != nil {
 		return err
 	}
 	if p.Owner, err = owner.New(cfg.Dir, p.Host, n.db, n.versions, p.Opinions, log); err != nil {
 		return err
 	}
-	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Ad: ad, Tier: n.tier, Versions: n.versions}, p.Host, n.db, log); err != nil {
+	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Ad: ad, Tier: n.tier, Versions: n.versions, Falsify: cfg.Experiment.Result}, p.Host, n.db, log); err != nil {
 		return err
 	}
 	n.onClose(func() error {
@@ -185,7 +185,7 @@ func (n *Node) run(start context.Context) error {
 	case <-start.Done():
 		return start.Err()
 	}
-	if n.cfg.Simulated != nil {
+	if n.cfg.NoSocket {
 		return nil
 	}
 	if err := n.server.Listen(client.SocketPath(n.cfg.Dir)); err != nil {

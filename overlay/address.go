@@ -162,10 +162,7 @@ func (h *Host) listen(preferred uint16) (uint16, error) {
 	if !ips[0].IsValid() || ips[0].IsUnspecified() {
 		ips = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 	}
-	port, net := h.cfg.Listen.Port(), h.p2p.Network()
-	if h.cfg.Simulated != nil {
-		return port, net.Listen(quicAddr(tcpAddr(ips[0], port)))
-	}
+	var port uint16
 	var err error
 	for range 20 {
 		if port, err = h.listenAt(ips[0], cmp.Or(h.cfg.Listen.Port(), preferred)); h.cfg.Listen.Port() != 0 || !errors.Is(err, ErrPortInUse) {
@@ -183,11 +180,18 @@ func (h *Host) listen(preferred uint16) (uint16, error) {
 
 func (h *Host) listenAt(ip netip.Addr, port uint16) (uint16, error) {
 	swarm := h.swarm()
-	err := swarm.AddListenAddr(tcpAddr(ip, port))
+	first := tcpAddr(ip, port)
+	if h.cfg.Simulated != nil {
+		first = quicAddr(first)
+	}
+	err := swarm.AddListenAddr(first)
 	if err == nil {
 		all := swarm.ListenAddresses()
-		bound := all[slices.IndexFunc(all, func(a ma.Multiaddr) bool { return isTCP(a) && ipOf(a) == ip })]
-		if err = swarm.AddListenAddr(quicAddr(bound)); err == nil {
+		bound := all[slices.IndexFunc(all, func(a ma.Multiaddr) bool { return ipOf(a) == ip })]
+		if isTCP(bound) {
+			err = swarm.AddListenAddr(quicAddr(bound))
+		}
+		if err == nil {
 			return netip.MustParseAddrPort(hostPort(bound)).Port(), nil
 		}
 		swarm.ListenClose(bound)

@@ -210,10 +210,14 @@ func (h *Host) Revoke(ctx context.Context, target peer.ID, spared []peer.ID) err
 	if err != nil {
 		return err
 	}
-	if target == h.Network() {
-		return errors.New("the founder cannot be revoked")
+	h.members.mu.Lock()
+	_, admin := h.members.roll.Authority(target)
+	upheld := h.members.roll.SignedBy(target)
+	h.members.mu.Unlock()
+	if target == h.Network() || admin && h.ID() != h.Network() {
+		return errors.New("only the founder can revoke an admin, and nobody the founder")
 	}
-	revocation := &wire.Revocation{Network: []byte(h.Network()), Target: []byte(target), Spared: wire.RawIDs(spared), Authority: grant}
+	revocation := &wire.Revocation{Network: []byte(h.Network()), Target: []byte(target), Spared: wire.RawIDs(spared), Authority: grant, Upheld: upheld}
 	return h.learn(ctx, h.ID(), &wire.Roll{Revocations: []*wire.Signed{h.Key.Sign(revocation)}})
 }
 

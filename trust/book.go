@@ -19,6 +19,8 @@ type Book[ID comparable] struct {
 	self   ID
 	own    map[ID]Evidence
 	advice map[ID]map[ID]Evidence // by adviser, then subject
+	// advisers is in order of arrival, so that sums are the same from run to run.
+	advisers []ID
 }
 
 // NewBook starts a book with no evidence.
@@ -53,6 +55,9 @@ func (b *Book[ID]) Hear(adviser ID, report map[ID]Evidence) bool {
 			kept[subject] = e
 		}
 	}
+	if b.advice[adviser] == nil {
+		b.advisers = append(b.advisers, adviser)
+	}
 	b.advice[adviser] = kept
 	return true
 }
@@ -72,8 +77,8 @@ func (b *Book[ID]) Rate(subject ID) Rating {
 	}
 	r := Rating{Own: b.own[subject]}
 	sum := r.Own
-	for adviser, report := range b.advice {
-		if e, ok := report[subject]; ok {
+	for _, adviser := range b.advisers {
+		if e, ok := b.advice[adviser][subject]; ok {
 			say := min(maxSay, b.own[adviser].Opinion().Expected())
 			sum = sum.Plus(e.Opinion().Discount(say).Evidence())
 			r.Advisers++

@@ -763,8 +763,10 @@ type Revocation struct {
 	// A node or an invite.
 	Target []byte `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	// Nodes that stay although the target vouched for them.
-	Spared        [][]byte `protobuf:"bytes,3,rep,name=spared,proto3" json:"spared,omitempty"`
-	Authority     *Signed  `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	Spared    [][]byte `protobuf:"bytes,3,rep,name=spared,proto3" json:"spared,omitempty"`
+	Authority *Signed  `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	// When the founder revokes an admin: the signatures of that admin's revocations that still stand.
+	Upheld        [][]byte `protobuf:"bytes,5,rep,name=upheld,proto3" json:"upheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -823,6 +825,13 @@ func (x *Revocation) GetSpared() [][]byte {
 func (x *Revocation) GetAuthority() *Signed {
 	if x != nil {
 		return x.Authority
+	}
+	return nil
+}
+
+func (x *Revocation) GetUpheld() [][]byte {
+	if x != nil {
+		return x.Upheld
 	}
 	return nil
 }
@@ -1442,13 +1451,14 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\x05chain\x18\x01 \x03(\v2\x18.peergrid.wire.AdmissionR\x05chain\" \n" +
 	"\n" +
 	"AdminGrant\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\fR\x04node\"\x8b\x01\n" +
+	"\x04node\x18\x01 \x01(\fR\x04node\"\xa3\x01\n" +
 	"\n" +
 	"Revocation\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\fR\anetwork\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\fR\x06target\x12\x16\n" +
 	"\x06spared\x18\x03 \x03(\fR\x06spared\x123\n" +
-	"\tauthority\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\tauthority\"n\n" +
+	"\tauthority\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\tauthority\x12\x16\n" +
+	"\x06upheld\x18\x05 \x03(\fR\x06upheld\"n\n" +
 	"\x04Roll\x12-\n" +
 	"\x06admins\x18\x01 \x03(\v2\x15.peergrid.wire.SignedR\x06admins\x127\n" +
 	"\vrevocations\x18\x02 \x03(\v2\x15.peergrid.wire.SignedR\vrevocations\"\xbb\x01\n" +

@@ -95,7 +95,7 @@ func (s *nodeService) checkNetwork() *apiv1.Check {
 	case place.Super == nil:
 		return v.failed("this node has no super-peer", "start a node of this site without --role member")
 	}
-	return v.ok("in the grid of %s, and connected to %d other nodes", place.Super.Name, len(s.Host.Paths()))
+	return v.ok("in the grid of %s; peers connected: %d", place.Super.Name, len(s.Host.Paths()))
 }
 
 func checkReach(c *wire.Contact) *apiv1.Check {

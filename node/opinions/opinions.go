@@ -34,6 +34,7 @@ type Service struct {
 	host     *overlay.Host
 	db       *store.Store
 	versions *wire.Versions
+	falsify  func(*wire.Report)
 	log      *slog.Logger
 	news     chan struct{}
 	grids    chan string
@@ -46,10 +47,10 @@ type Service struct {
 	unsaved bool
 }
 
-// Load reads the stored evidence.
-func Load(host *overlay.Host, db *store.Store, versions *wire.Versions, log *slog.Logger) (*Service, error) {
+// Load reads the stored evidence. In an experiment, falsify may change each report before it is gossiped.
+func Load(host *overlay.Host, db *store.Store, versions *wire.Versions, falsify func(*wire.Report), log *slog.Logger) (*Service, error) {
 	s := &Service{
-		host: host, db: db, versions: versions, log: log, news: make(chan struct{}, 1), grids: make(chan string, 1),
+		host: host, db: db, versions: versions, falsify: falsify, log: log, news: make(chan struct{}, 1), grids: make(chan string, 1),
 		book: trust.NewBook(host.ID()), names: map[peer.ID]string{}, heard: map[peer.ID]*wire.Version{},
 	}
 	var stored wire.Report
@@ -188,6 +189,9 @@ func (s *Service) Run(ctx context.Context) {
 			if err := s.db.Write(store.Op{Key: key, Value: wire.Marshal(report)}); err != nil {
 				s.log.Warn("cannot store the evidence", "error", err)
 			}
+		}
+		if s.falsify != nil {
+			s.falsify(report)
 		}
 		if report.Evidence = report.Evidence[:min(len(report.Evidence), maxSubjects)]; topic != nil && len(report.Evidence) > 0 {
 			_ = topic.Publish(ctx, wire.Marshal(report)) // It is repeated.

@@ -40,6 +40,8 @@ type Config struct {
 	Tier sandbox.Tier
 	// Versions orders the ads.
 	Versions *wire.Versions
+	// Falsify, in an experiment, may change each result.
+	Falsify func(*wire.Result)
 }
 
 // Service runs a Core on a real machine.
@@ -173,6 +175,9 @@ func (s *Service) nextLocked() *run {
 func (s *Service) work(r *run) {
 	for r != nil {
 		result := r.execute()
+		if s.cfg.Falsify != nil {
+			s.cfg.Falsify(result)
+		}
 		s.mu.Lock()
 		delete(s.runs, r.attempt)
 		if s.ctx.Err() != nil {

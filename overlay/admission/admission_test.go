@@ -212,3 +212,19 @@ func TestRollsMergeInAnyOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestARevokedAdminRevokesNoMore(t *testing.T) {
+	founder := found()
+	admin := founder.appoint(founder.admit(t, founder.invite()))
+	early, late := wire.GenerateKey().ID, wire.GenerateKey().ID
+	roll := NewRoll(founder.ID)
+	roll.Merge(&wire.Roll{Admins: []*wire.Signed{admin.grant}, Revocations: []*wire.Signed{admin.revoke(early)}})
+	dismissal := founder.Sign(&wire.Revocation{Network: []byte(founder.ID), Target: []byte(admin.ID), Upheld: roll.SignedBy(admin.ID)})
+	roll.Merge(&wire.Roll{Revocations: []*wire.Signed{admin.revoke(late), dismissal}})
+	if roll.Check(Lineage{{Node: early}}) == nil {
+		t.Error("its earlier revocation was undone")
+	}
+	if err := roll.Check(Lineage{{Node: late}}); err != nil {
+		t.Errorf("its later revocation counts: %v", err)
+	}
+}

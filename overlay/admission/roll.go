@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
 	"slices"
@@ -26,6 +27,7 @@ type Roll struct {
 type revocation struct {
 	signed *wire.Signed
 	spared []peer.ID
+	upheld [][]byte
 }
 
 // NewRoll is the empty roll of a network.
@@ -54,7 +56,7 @@ func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
 		by, err := s.Open(&rev)
 		target := peer.ID(rev.Target)
 		if err == nil && peer.ID(rev.Network) == r.network && target != r.network && authorised(r.network, by, rev.Authority) {
-			r.revoked[target] = append(r.revoked[target], revocation{s, wire.PeerIDs(rev.Spared)})
+			r.revoked[target] = append(r.revoked[target], revocation{s, wire.PeerIDs(rev.Spared), rev.Upheld})
 			news.Revocations = append(news.Revocations, r.note(s))
 		}
 	}
@@ -88,7 +90,32 @@ func (r *Roll) Digest() []byte { return slices.Clone(r.digest[:]) }
 // Authority reports whether node may invite and revoke, and returns the grant that it must show. The founder needs none.
 func (r *Roll) Authority(node peer.ID) (*wire.Signed, bool) {
 	grant := r.admins[node]
-	return grant, node == r.network || grant != nil && r.revoked[node] == nil
+	return grant, node == r.network || grant != nil && len(r.standing(node)) == 0
+}
+
+// standing lists the revocations of a target that count. Only the founder's count against an admin, and those
+// of a revoked admin only if the founder upheld them: it could sign more at any time, with any date.
+func (r *Roll) standing(target peer.ID) []revocation {
+	return slices.DeleteFunc(slices.Clone(r.revoked[target]), func(rev revocation) bool {
+		by := rev.signed.Author()
+		overruled := func(of revocation) bool {
+			same := func(signature []byte) bool { return bytes.Equal(signature, rev.signed.Signature) }
+			return of.signed.Author() == r.network && !slices.ContainsFunc(of.upheld, same)
+		}
+		return by != r.network && (r.admins[target] != nil || slices.ContainsFunc(r.revoked[by], overruled))
+	})
+}
+
+// SignedBy lists the signatures of a node's revocations that count, to uphold when it is revoked.
+func (r *Roll) SignedBy(node peer.ID) (signatures [][]byte) {
+	for target := range r.revoked {
+		for _, rev := range r.standing(target) {
+			if rev.signed.Author() == node {
+				signatures = append(signatures, rev.signed.Signature)
+			}
+		}
+	}
+	return signatures
 }
 
 // RevokedError says that a certificate no longer counts.
@@ -108,7 +135,7 @@ func (r *Roll) Check(lineage Lineage) error {
 			id   peer.ID
 			what string
 		}{{step.Node, "this node"}, {step.Invite, "the invite"}, {step.Issuer, "the admin who made the invite"}} {
-			for _, rev := range r.revoked[part.id] {
+			for _, rev := range r.standing(part.id) {
 				if i == 0 {
 					return &RevokedError{rev.signed, part.what}
 				}

@@ -60,7 +60,8 @@ func (w *world) start(i int) {
 	link := simnet.LinkSettings{BitsPerSecond: 100 * simlibp2p.OneMbps}
 	w.nodes[i] = must(node.Start(w.t.Context(), node.Config{
 		Dir: filepath.Join(w.dir, fmt.Sprint(i)), Name: fmt.Sprint("n", i), Site: fmt.Sprint("site", i%sites), Join: w.token, CPUs: new(0), MaxMembers: 16,
-		Listen: w.ip[i] + ":4700", Simulated: simlibp2p.QUICSimnet(w.net, simnet.NodeBiDiLinkSettings{Downlink: link, Uplink: link}),
+		Listen: w.ip[i] + ":4700", NoSocket: true,
+		Experiment: node.Experiment{Transport: simlibp2p.QUICSimnet(w.net, simnet.NodeBiDiLinkSettings{Downlink: link, Uplink: link})},
 	}))(w.t)
 }
 
