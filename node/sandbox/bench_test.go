@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // BenchmarkTrue runs /bin/true two at a time, beside xargs. cpu-µs/op counts every process.
@@ -42,7 +43,10 @@ func benchmarkTrue(b *testing.B, v variant, dirsPerSlot int) {
 		slots.Go(func() {
 			var out bytes.Buffer
 			for i := 0; started.Add(1) <= int64(b.N); i++ {
-				exit, err := f.box.Run(b.Context(), Task{Dir: dirs[i%len(dirs)], Argv: []string{"/bin/true", "x"}, Stdout: &out, Stderr: &out, Memory: 1 << 30})
+				exit, err := f.box.Run(b.Context(), Task{
+					Dir: dirs[i%len(dirs)], Argv: []string{"/bin/true", "x"}, Stdout: &out, Stderr: &out,
+					Timeout: time.Hour, Memory: 1 << 30, CPUs: 1, Processes: 4096, Disk: 1 << 30, Output: 1 << 30,
+				})
 				if err != nil || exit.Code != 0 {
 					b.Error(exit, err)
 					return

@@ -1,10 +1,12 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,16 +19,21 @@ const idleLife = 15 * time.Second
 
 var errClosed = errors.New("sandbox: closed")
 
-// A cell runs one task at a time.
+// A cell runs one task at a time. Each runtime has its own kind.
 type cell interface {
-	// run leaves no process behind. The cell may be used again only if reusable is true.
-	run(ctx context.Context, t Task) (exit Exit, reusable bool, err error)
+	// run has w follow the task, kills it when ctx ends, and leaves no process behind. The cell may be
+	// used again only if reusable is true.
+	run(ctx context.Context, t Task, w *watch) (exit Exit, reusable bool, err error)
 	close()
 }
+
+// A starter makes a cell that reaches all of the Config's GPUs.
+type starter func(Config, scratch) (cell, error)
 
 type pooledCell struct {
 	cell
 	scratch scratch
+	gpus    []int
 	lastDir string
 	expiry  *time.Timer
 }
@@ -34,28 +41,40 @@ type pooledCell struct {
 // Box runs the tasks of one job.
 type Box struct {
 	cfg   Config
-	start func(Config, scratch) (cell, error)
-	cells sync.WaitGroup
+	start starter
+	env   []string // what the shares add to a task's environment
+	// pausing makes calls of Pause and Resume take turns.
+	pausing sync.Mutex
+	cells   sync.WaitGroup
 
 	mu      sync.Mutex
 	idle    []*pooledCell
-	running map[*context.CancelCauseFunc]struct{}
+	running map[*watch]struct{}
+	resumed chan struct{} // nil unless the Box is paused
 	closed  bool
 	litter  error // the first failure to remove a cell's files
 }
 
-// Open prepares a job's sandbox, and fails if the tier does not work here.
+// Open prepares a job's sandbox, and fails if its runtime or tier does not work here.
 func Open(cfg Config) (*Box, error) {
-	switch cfg.Tier {
-	case Namespaces, Landlock:
-		return open(cfg, startConfined)
-	case None:
-		return open(cfg, startPlain)
+	switch cfg.Runtime {
+	case Native, "":
+		switch cfg.Tier {
+		case Namespaces, Landlock:
+			return open(cfg, startConfined)
+		case None:
+			return open(cfg, startPlain)
+		}
+		return nil, fmt.Errorf("sandbox: unknown tier %q", cfg.Tier)
 	}
-	return nil, fmt.Errorf("sandbox: unknown tier %q", cfg.Tier)
+	return nil, fmt.Errorf("sandbox: unknown runtime %q", cfg.Runtime)
 }
 
-func open(cfg Config, start func(Config, scratch) (cell, error)) (*Box, error) {
+func open(cfg Config, start starter) (*Box, error) {
+	cfg.Runtime = cmp.Or(cfg.Runtime, Native)
+	if cfg.Network != NoNetwork && !slices.Contains(Networks(cfg.Runtime, cfg.Tier), cfg.Network) {
+		return nil, fmt.Errorf("sandbox: the runtime %s, in the tier %q, cannot give a task %v", cfg.Runtime, cfg.Tier, cfg.Network)
+	}
 	dir, err := realPath(cfg.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("sandbox: %w", err)
@@ -71,9 +90,15 @@ func open(cfg Config, start func(Config, scratch) (cell, error)) (*Box, error) {
 		hide = append(hide, path)
 	}
 	cfg.Dir, cfg.Hide = dir, hide
-	b := &Box{cfg: cfg, start: start, running: map[*context.CancelCauseFunc]struct{}{}}
+	if err := CheckShares(cfg.Shares, hide); err != nil {
+		return nil, fmt.Errorf("sandbox: %w", err)
+	}
+	b := &Box{cfg: cfg, start: start, running: map[*watch]struct{}{}}
+	if cfg.Runtime == Native {
+		b.env = shareEnv(cfg.Shares, defaultPath())
+	}
 	b.cells.Add(1)
-	c, err := b.newCell()
+	c, err := b.newCell(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -113,32 +138,53 @@ func (b *Box) Run(ctx context.Context, t Task) (Exit, error) {
 	}
 	runCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	c, err := b.acquire(t.Dir, &cancel)
+	w := &watch{cancel: cancel, groupTried: b.cfg.watchOnly}
+	if t.Output > 0 {
+		t.Stdout, t.Stderr = &meteredWriter{t.Stdout, w, t.Output}, &meteredWriter{t.Stderr, w, t.Output}
+	}
+	if b.env != nil {
+		t.Env = slices.Concat(b.env, t.Env)
+	}
+	c, err := b.acquire(ctx, t, w)
 	if err != nil {
 		return Exit{}, err
 	}
 	c.lastDir = t.Dir
-	exit, reusable, err := c.run(runCtx, t)
-	b.release(c, &cancel, reusable)
+	w.disk.work, w.disk.scratch = filepath.Join(b.cfg.Dir, t.Dir), c.scratch
+	exit, reusable, err := c.run(runCtx, t, w)
+	exit, err = w.finish(exit, err)
+	b.release(c, w, reusable)
 	if err != nil && ctx.Err() != nil {
 		err = ctx.Err()
 	}
 	return exit, err
 }
 
-// acquire prefers the cell that last ran in dir, which need not be confined anew.
-func (b *Box) acquire(dir string, cancel *context.CancelCauseFunc) (*pooledCell, error) {
+// acquire prefers the cell that last ran in the task's directory, which need not be confined anew.
+func (b *Box) acquire(ctx context.Context, t Task, w *watch) (*pooledCell, error) {
 	b.mu.Lock()
+	for b.resumed != nil {
+		resumed := b.resumed
+		b.mu.Unlock()
+		select {
+		case <-resumed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		b.mu.Lock()
+	}
 	if b.closed {
 		b.mu.Unlock()
 		return nil, errClosed
 	}
-	b.running[cancel] = struct{}{}
-	if len(b.idle) > 0 {
-		i := slices.IndexFunc(b.idle, func(c *pooledCell) bool { return c.lastDir == dir })
-		if i < 0 {
-			i = len(b.idle) - 1
+	b.running[w] = struct{}{}
+	i := -1
+	for j, c := range b.idle {
+		if slices.Equal(c.gpus, t.GPUs) && (i < 0 || b.idle[i].lastDir != t.Dir) {
+			i = j
 		}
+	}
+	if i >= 0 {
 		c := b.idle[i]
 		b.idle = slices.Delete(b.idle, i, i+1)
 		b.mu.Unlock()
@@ -147,33 +193,39 @@ func (b *Box) acquire(dir string, cancel *context.CancelCauseFunc) (*pooledCell,
 	}
 	b.cells.Add(1)
 	b.mu.Unlock()
-	c, err := b.newCell()
+	c, err := b.newCell(t.GPUs)
 	if err != nil {
 		b.mu.Lock()
-		delete(b.running, cancel)
+		delete(b.running, w)
 		b.mu.Unlock()
 		b.cells.Done()
 	}
 	return c, err
 }
 
-func (b *Box) newCell() (*pooledCell, error) {
-	s, err := newScratch(b.cfg)
+func (b *Box) newCell(gpus []int) (_ *pooledCell, err error) {
+	cfg := b.cfg
+	if cfg.Runtime != Slurm {
+		if cfg.GPUs, err = pickGPUs(cfg.GPUs, gpus); err != nil {
+			return nil, err
+		}
+	}
+	s, err := newScratch(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("sandbox: %w", err)
 	}
-	started, err := b.start(b.cfg, s)
+	started, err := b.start(cfg, s)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("sandbox: %w", err), s.remove())
 	}
-	c := &pooledCell{cell: started, scratch: s}
+	c := &pooledCell{cell: started, scratch: s, gpus: slices.Clone(gpus)}
 	c.expiry = time.AfterFunc(idleLife, func() { b.expire(c) })
 	return c, nil
 }
 
-func (b *Box) release(c *pooledCell, cancel *context.CancelCauseFunc, reusable bool) {
+func (b *Box) release(c *pooledCell, w *watch, reusable bool) {
 	b.mu.Lock()
-	delete(b.running, cancel)
+	delete(b.running, w)
 	keep := reusable && !b.closed
 	if keep {
 		b.idle = append(b.idle, c)
@@ -209,6 +261,39 @@ func (b *Box) discard(c *pooledCell) {
 	}
 }
 
+// Pause suspends the running tasks, and makes Run wait before it starts another. They keep their
+// memory, and the time until Resume does not count against their Timeout.
+func (b *Box) Pause() { b.setPaused(true) }
+
+// Resume undoes any number of calls of Pause.
+func (b *Box) Resume() { b.setPaused(false) }
+
+func (b *Box) setPaused(paused bool) {
+	b.pausing.Lock()
+	defer b.pausing.Unlock()
+	b.mu.Lock()
+	if !paused {
+		b.admitLocked()
+	} else if b.resumed == nil && !b.closed {
+		b.resumed = make(chan struct{})
+	}
+	watches := slices.Collect(maps.Keys(b.running))
+	b.mu.Unlock()
+	var all sync.WaitGroup
+	for _, w := range watches {
+		all.Go(func() { w.setPaused(paused) })
+	}
+	all.Wait()
+}
+
+// admitLocked lets the calls of Run that wait go on.
+func (b *Box) admitLocked() {
+	if b.resumed != nil {
+		close(b.resumed)
+		b.resumed = nil
+	}
+}
+
 // Close kills the tasks that still run, waits for them, and removes the temporary files.
 func (b *Box) Close() error {
 	b.mu.Lock()
@@ -217,9 +302,10 @@ func (b *Box) Close() error {
 		go b.discard(c)
 	}
 	b.idle = nil
-	for cancel := range b.running {
-		(*cancel)(errClosed)
+	for w := range b.running {
+		w.cancel(errClosed)
 	}
+	b.admitLocked()
 	b.mu.Unlock()
 	b.cells.Wait()
 	return b.litter

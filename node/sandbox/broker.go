@@ -5,6 +5,7 @@ package sandbox
 import (
 	"bytes"
 	"errors"
+	"net/netip"
 	"os"
 	"runtime"
 	"slices"
@@ -20,6 +21,9 @@ type broker struct {
 	listener int
 	shm      int      // the directory that stands in for /dev/shm
 	writable []string // the directories whose files a task may change
+	// relays says that the broker serves the network Internet instead, which takes its privileges.
+	relays      bool
+	nameServers []netip.AddrPort
 }
 
 // A call is a struct seccomp_notif.
@@ -47,7 +51,7 @@ func (b broker) serve() {
 	runtime.LockOSThread() // never unlocked, as it gives up its privileges
 	// A signal could make the kernel drop an answer half given.
 	preemption := unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}
-	if dropPrivileges(Landlock) != nil || unix.PthreadSigmask(unix.SIG_BLOCK, &preemption, nil) != nil {
+	if !b.relays && dropPrivileges(Landlock) != nil || unix.PthreadSigmask(unix.SIG_BLOCK, &preemption, nil) != nil {
 		return // the calls fail
 	}
 	for {
@@ -91,6 +95,9 @@ func (b broker) answer(c *call, outcome error) {
 }
 
 func (b broker) decide(c *call) error {
+	if b.relays {
+		return b.prepareConnect(c)
+	}
 	number := int(c.number)
 	if layout, ok := fileCalls[number]; ok {
 		return b.changeFile(c, layout)

@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,18 +25,20 @@ type (
 		Scratch scratch
 		View    view
 		ABI     int // the Landlock ABI to use; 0 for none
+		Network Network
+		// NameServers are those that the relay reaches.
+		NameServers []netip.AddrPort
 	}
 	request struct {
 		Dir       string
 		Inode     uint64 // of Dir, which may have been made anew under the same name
 		Argv, Env []string
-		Timeout   time.Duration
-		Memory    int64
 	}
 	reply struct {
-		Exit  Exit
-		Err   string
-		Spent bool // the task left something that the helper cannot remove
+		Exit   Exit
+		Err    string
+		Spent  bool // the task left something that the helper cannot remove
+		Killed bool // because the node hung up
 	}
 )
 
@@ -45,6 +47,7 @@ const (
 	socketFD = 3 + iota
 	stdoutFD
 	stderrFD
+	relayFD
 )
 
 const helperName = "peergrid-sandbox"
@@ -53,6 +56,8 @@ const helperName = "peergrid-sandbox"
 type confinedCell struct {
 	dir       string
 	home, tmp string
+	env       []string
+	relay     *relay // nil unless the network is Internet
 	process   *os.Process
 	socket    *os.File
 	enc       *gob.Encoder
@@ -68,18 +73,28 @@ type confinedCell struct {
 }
 
 func startConfined(cfg Config, s scratch) (cell, error) {
-	return startHelper(setup{Tier: cfg.Tier, Dir: cfg.Dir, Scratch: s, View: newView(cfg, systemDirs), ABI: landlockABI()})
+	return startHelper(cfg, setup{Scratch: s, View: newView(cfg, systemDirs), ABI: landlockABI()})
 }
 
-func startHelper(s setup) (cell, error) {
+func startHelper(cfg Config, s setup) (_ cell, err error) {
+	s.Tier, s.Dir, s.Network = cfg.Tier, cfg.Dir, cfg.Network
+	if s.View.Cards, err = gpuDevices(cfg.GPUs); err != nil {
+		return nil, err
+	}
+	if s.Network == Internet {
+		s.NameServers = nameServers()
+	}
 	if s.Tier == Landlock && s.ABI == 0 {
 		return nil, errors.New("the kernel offers no Landlock, or only its first version")
 	}
-	c := &confinedCell{dir: s.Dir, home: innerHome, tmp: innerTmp}
+	c := &confinedCell{dir: s.Dir, home: s.View.place(innerHome), tmp: s.View.place(innerTmp)}
+	if len(cfg.GPUs) > 0 {
+		c.env = []string{gpuEnv(cfg.GPUs)}
+	}
 	if s.Tier == Landlock {
 		c.home, c.tmp = s.Scratch.path("home"), s.Scratch.path("tmp")
 	}
-	err := c.spawn(s.Tier)
+	err = c.spawn(s)
 	if err == nil {
 		c.enc, c.dec = gob.NewEncoder(c.socket), gob.NewDecoder(c.socket)
 		err = c.enc.Encode(s)
@@ -94,7 +109,7 @@ func startHelper(s setup) (cell, error) {
 	return c, nil
 }
 
-func (c *confinedCell) spawn(tier Tier) error {
+func (c *confinedCell) spawn(s setup) error {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return err
@@ -107,7 +122,7 @@ func (c *confinedCell) spawn(tier Tier) error {
 	c.socket = os.NewFile(uintptr(pair[0]), "helper")
 	files := []*os.File{null, null, os.Stderr, os.NewFile(uintptr(pair[1]), "node")}
 	defer files[socketFD].Close()
-	uid, gid, _ := Owner(tier)
+	uid, gid, _ := Owner(s.Tier)
 	for i := range c.pipes {
 		var ends [2]int
 		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
@@ -122,26 +137,37 @@ func (c *confinedCell) spawn(tier Tier) error {
 			return err
 		}
 	}
+	if s.Network == Internet {
+		var end *os.File
+		if c.relay, end, err = startRelay(s.NameServers); err != nil {
+			return fmt.Errorf("starting the relay: %w", err)
+		}
+		defer end.Close()
+		files = append(files, end)
+	}
 	if err := c.watchEvents(); err != nil {
 		return fmt.Errorf("epoll: %w", err)
 	}
 	c.process, err = os.StartProcess("/proc/self/exe", []string{helperName}, &os.ProcAttr{
-		Dir: "/", Env: []string{"GOMAXPROCS=2"}, Files: files, Sys: helperAttr(tier),
+		Dir: "/", Env: []string{"GOMAXPROCS=2"}, Files: files, Sys: helperAttr(s.Tier, s.Network),
 	})
 	return err
 }
 
-func helperAttr(tier Tier) *syscall.SysProcAttr {
+func helperAttr(tier Tier, network Network) *syscall.SysProcAttr {
 	attr := &syscall.SysProcAttr{Setsid: true}
 	if tier != Namespaces {
 		return attr
 	}
-	attr.Cloneflags = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC
+	attr.Cloneflags = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC
+	if network != HostNetwork {
+		attr.Cloneflags |= unix.CLONE_NEWNET
+	}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE}
 	}
 	return attr
 }
@@ -162,21 +188,27 @@ func (c *confinedCell) watchEvents() error {
 	return err
 }
 
-func (c *confinedCell) run(ctx context.Context, t Task) (Exit, bool, error) {
+func (c *confinedCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
 	dir := filepath.Join(c.dir, t.Dir)
 	var stat unix.Stat_t
 	if err := unix.Lstat(dir, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return Exit{}, true, fmt.Errorf("sandbox: %s is not a directory", dir)
 	}
-	req := request{Dir: t.Dir, Inode: stat.Ino, Argv: t.Argv, Env: environ(c.home, c.tmp, t.Env), Timeout: t.Timeout, Memory: t.Memory}
+	req := request{Dir: t.Dir, Inode: stat.Ino, Argv: t.Argv, Env: environ(c.home, c.tmp, c.env, t.Env)}
 	if err := c.enc.Encode(&req); err != nil {
 		return Exit{}, false, fmt.Errorf("sandbox: the helper has died: %w", err)
+	}
+	w.follow(tree{root: c.process.Pid}, t)
+	if c.relay != nil {
+		defer c.relay.reset()
 	}
 	stop := context.AfterFunc(ctx, c.hangUp)
 	rep, err := c.await(t.Stdout, t.Stderr)
 	cancelled := !stop()
 	var failed writeError
 	switch {
+	case err == nil && rep.Killed:
+		return rep.Exit, false, context.Cause(ctx)
 	case err == nil:
 		return rep.Exit, !cancelled && !rep.Spent, nil
 	case errors.As(err, &failed):

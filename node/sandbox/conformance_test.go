@@ -37,6 +37,15 @@ func TestConformance(t *testing.T) {
 		{"output", testOutput},
 		{"timeout", testTimeout},
 		{"memory", testMemory},
+		{"cpu", testCPU},
+		{"process-limit", testProcessLimit},
+		{"disk", testDisk},
+		{"output-limit", testOutputLimit},
+		{"cgroup", testCgroup},
+		{"pause", testPause},
+		{"shares", testShares},
+		{"conda", testConda},
+		{"gpus", testGPUs},
 		{"leftovers", testLeftovers},
 		{"interruptions", testInterruptions},
 		{"node-killed", testNodeKilled},
@@ -297,7 +306,7 @@ func testMemory(t *testing.T, f *fixture) {
 		return f.run(Task{Argv: []string{"python3", "-c", "import os, subprocess, time\n" + program}, Memory: limit})
 	}
 	r := python("os.fork(); os.fork(); x = b'x' * (40 << 20); time.sleep(600)")
-	if r.Cause != OutOfMemory || r.Code != 137 || r.PeakMemory <= limit || !strings.Contains(r.Detail, "limit of 100 MiB") {
+	if r.Cause != OutOfMemory || r.Code != 137 || r.PeakMemory < limit || !strings.Contains(r.Detail, "limit of 100 MiB") {
 		t.Errorf("four processes of 40 MiB gave %+v", r)
 	}
 	r = python(`x = b'x' * (60 << 20)

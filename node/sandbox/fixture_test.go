@@ -18,17 +18,19 @@ type variant struct {
 	name string
 	tier Tier
 	abi  int
+	// watched does without cgroups.
+	watched bool
 }
 
 const anyABI = 1000
 
 var variants = []variant{
-	{"namespaces", Namespaces, anyABI},
-	{"namespaces-no-landlock", Namespaces, 0},
-	{"landlock", Landlock, anyABI},
-	{"landlock-abi4", Landlock, 4},
-	{"landlock-abi2", Landlock, 2},
-	{"none", None, 0},
+	{name: "namespaces", tier: Namespaces, abi: anyABI},
+	{name: "namespaces-no-landlock", tier: Namespaces, watched: true},
+	{name: "landlock", tier: Landlock, abi: anyABI},
+	{name: "landlock-abi4", tier: Landlock, abi: 4, watched: true},
+	{name: "landlock-abi2", tier: Landlock, abi: 2, watched: true},
+	{name: "none", tier: None},
 }
 
 func must(t testing.TB, err error) {
@@ -48,7 +50,8 @@ type fixture struct {
 	job    string
 }
 
-func (v variant) open(t testing.TB) *fixture {
+// open makes a fixture, whose Config the changes may add to.
+func (v variant) open(t testing.TB, changes ...func(*Config)) *fixture {
 	t.Helper()
 	best, why := Probe()
 	if v.tier == Namespaces && best != Namespaces || v.tier == Landlock && (best == None || landlockABI() == 0) {
@@ -59,25 +62,29 @@ func (v variant) open(t testing.TB) *fixture {
 	must(t, err)
 	t.Cleanup(func() { must(t, scratch(system).remove()) })
 	must(t, os.Chmod(system, 0o755))
-	return v.openIn(t, system)
+	return v.openIn(t, system, changes...)
 }
 
 // innerSystem is where the namespace tier shows a fixture's system directory.
 const innerSystem = "/srv"
 
-func (v variant) openIn(t testing.TB, system string) *fixture {
+func (v variant) openIn(t testing.TB, system string, changes ...func(*Config)) *fixture {
 	f := &fixture{variant: v, t: t, system: system, state: system + "/state", job: system + "/state/job"}
 	must(t, os.MkdirAll(f.job, 0o700))
 	start := func(cfg Config, s scratch) (cell, error) {
 		view := newView(cfg, append(slices.Clone(systemDirs), system))
 		view.Roots[len(view.Roots)-1].Name = innerSystem
-		return startHelper(setup{Tier: v.tier, Dir: cfg.Dir, Scratch: s, View: view, ABI: min(v.abi, landlockABI())})
+		return startHelper(cfg, setup{Scratch: s, View: view, ABI: min(v.abi, landlockABI())})
 	}
 	if v.tier == None {
 		start = startPlain
 	}
+	cfg := Config{Tier: v.tier, Dir: f.job, Hide: []string{f.state}, watchOnly: v.watched}
+	for _, change := range changes {
+		change(&cfg)
+	}
 	var err error
-	f.box, err = open(Config{Tier: v.tier, Dir: f.job, Hide: []string{f.state}}, start)
+	f.box, err = open(cfg, start)
 	must(t, err)
 	t.Cleanup(func() { must(t, f.box.Close()) })
 	f.mkdir("a")
@@ -94,7 +101,7 @@ func (f *fixture) inner(path string) string {
 
 // give makes a path the tasks' user's, so that only the sandbox can keep them from it.
 func (f *fixture) give(path string) {
-	uid, gid, _ := Owner(f.tier)
+	uid, gid, _ := f.box.cfg.Owner()
 	must(f.t, os.Lchown(path, uid, gid))
 }
 
@@ -190,3 +197,26 @@ func eventually(t testing.TB, what string, condition func() bool) {
 		}
 	}
 }
+
+// acts are what the cases for all runtimes ask of a task. testdata/actor does the same as a module.
+var acts = map[string]string{
+	"echo":           `printf '%s\n' "$1"`,
+	"exit":           `echo out; echo err >&2; exit $1`,
+	"getenv":         `eval "printf %s \"\$$1\""`,
+	"cat":            `cat "$1"`,
+	"temp":           `ls -A "$TMPDIR"; : >"$TMPDIR/left"`,
+	"spin":           `while :; do :; done & while :; do :; done`,
+	"flood":          `yes >&2 & yes`,
+	"grow":           `x=x; i=0; while [ $((i+=1)) -le 28 ]; do x=$x$x; done; sleep 600`,
+	"write":          `head -c $(($1 << 20)) /dev/zero >"$2"`,
+	"write-and-wait": `head -c $(($1 << 20)) /dev/zero >"$2"; cp "$2" "$TMPDIR"; sleep 600`,
+	"tick":           `(until [ -e stop ]; do echo >>ticks; sleep 0.01; done); true`,
+}
+
+func (f *fixture) act(name string, args ...string) []string {
+	return sh(acts[name], args...)
+}
+
+func (f *fixture) needsNative() {}
+
+func (f *fixture) needsProcesses() {}

@@ -96,10 +96,17 @@ func (h *helper) prepare() (err error) {
 	}
 	paths := []string{h.Dir, h.Scratch.path("tmp"), h.Scratch.path("home"), h.Scratch.path("shm")}
 	if h.Tier == Namespaces {
-		if err := errors.Join(h.buildRoot(), raiseLoopback()); err != nil {
+		err := h.buildRoot()
+		if err == nil && h.Network != HostNetwork {
+			err = raiseLoopback()
+		}
+		if err == nil && h.Network == Internet {
+			err = h.openInternet()
+		}
+		if err != nil {
 			return err
 		}
-		paths = []string{innerWork, innerTmp, innerHome, innerShm}
+		paths = []string{h.workPath(), h.View.place(innerTmp), h.View.place(innerHome), innerShm}
 	}
 	dirs := make([]*os.File, len(paths))
 	for i, path := range paths {
@@ -153,7 +160,7 @@ func (h *helper) enter(req request) error {
 	defer previous.Close()
 	h.work = os.NewFile(uintptr(fd), req.Dir)
 	if h.Tier == Namespaces {
-		if err := mountWork(h.work, previous != nil); err != nil {
+		if err := mountWork(h.work, h.workPath(), previous != nil); err != nil {
 			return err
 		}
 	}
@@ -162,7 +169,7 @@ func (h *helper) enter(req request) error {
 
 func (h *helper) workPath() string {
 	if h.Tier == Namespaces {
-		return innerWork
+		return h.View.place(innerWork)
 	}
 	return filepath.Join(h.Dir, h.work.Name())
 }
@@ -176,8 +183,8 @@ func (h *helper) serve(req request) (request, error) {
 	}
 	for dir, inode := req.Dir, req.Inode; req.Dir == dir && req.Inode == inode; {
 		exit, err := h.run(req)
-		if err == nil {
-			req, err = h.exchange(reply{Exit: exit, Spent: !h.tidy()})
+		if killed := errors.Is(err, errHungUp); err == nil || killed {
+			req, err = h.exchange(reply{Exit: exit, Killed: killed, Spent: killed || !h.tidy()})
 		}
 		if err != nil {
 			return req, err
@@ -208,13 +215,19 @@ func (h *helper) confine() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("refusing tracers: %w", err)
 	}
-	brokered := h.Tier == Landlock
-	listener, err := installFilter(filterFor(h.Tier, h.ABI), brokered)
+	brokered := h.Tier == Landlock || h.Network == Internet
+	listener, err := installFilter(filterFor(h.setup), brokered)
 	if err != nil {
 		return fmt.Errorf("seccomp: %w", err)
 	}
 	if brokered {
 		b := broker{listener: listener, shm: int(h.temp[2].Fd()), writable: []string{h.workPath(), h.temp[0].Name(), h.temp[1].Name()}}
+		for _, share := range h.View.Shares {
+			if share.Writable {
+				b.writable = append(b.writable, share.Real)
+			}
+		}
+		b.relays, b.nameServers = h.Network == Internet, h.NameServers
 		go b.serve()
 	}
 	return nil

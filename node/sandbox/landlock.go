@@ -66,14 +66,28 @@ func (h *helper) restrictFiles() error {
 	if h.Tier == Namespaces {
 		r.allow("/", readAccess)
 		r.allow(innerShm, writeAccess)
+		if len(h.View.Cards) > 0 {
+			r.allow("/proc", deviceAccess) // CUDA names its threads there
+		}
 	} else {
 		for _, root := range h.View.Roots {
-			r.allowExcept(root.Real, true, h.View)
+			r.allowExcept(root.Real, !root.File, h.View)
 		}
 		r.allow("/proc", readAccess) // no rule can name /proc/self
 	}
 	for _, device := range devices {
 		r.allow(device, deviceAccess)
+	}
+	for _, card := range h.View.Cards {
+		if h.Tier == Namespaces {
+			card = innerDevice(card)
+		}
+		r.allow(card, deviceAccess)
+	}
+	for _, share := range h.View.Shares {
+		if r.allow(share.Real, readAccess); share.Writable {
+			r.allow(share.Real, writeAccess)
+		}
 	}
 	for _, dir := range []*os.File{h.work, h.temp[0], h.temp[1]} {
 		r.allow(fdPath(dir), writeAccess)

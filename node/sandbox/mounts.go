@@ -21,8 +21,9 @@ const (
 
 // A rootBuilder fills a new root directory. After an error it does nothing.
 type rootBuilder struct {
-	root string
-	err  error
+	root   string
+	err    error
+	covers []string // what becomes read-only once the shares are mounted
 }
 
 func (b *rootBuilder) do(what string, step func() error) {
@@ -46,7 +47,7 @@ func (b *rootBuilder) bind(source, target string, attr uint64) {
 	b.do("mounting "+target, func() error {
 		path := b.root + target
 		err := os.MkdirAll(filepath.Dir(path), 0o755)
-		if err == nil && attr == deviceAttr {
+		if info, _ := os.Stat(source); err == nil && info != nil && !info.IsDir() {
 			err = os.WriteFile(path, nil, 0o644)
 		} else if err == nil {
 			err = os.MkdirAll(path, 0o755)
@@ -68,7 +69,8 @@ func (b *rootBuilder) hide(target string) {
 	switch {
 	case errors.Is(err, os.ErrNotExist): // it lies below one that is hidden
 	case err == nil && info.IsDir():
-		b.mount("tmpfs", target, unix.MS_RDONLY, "mode=555")
+		b.mount("tmpfs", target, 0, "mode=755")
+		b.covers = append(b.covers, target)
 	default:
 		b.do("hiding "+target, func() error { return bind(os.DevNull, b.root+target, readOnlyAttr) })
 	}
@@ -106,15 +108,23 @@ func (h *helper) buildRoot() error {
 	for _, device := range devices {
 		b.bind(device, device, deviceAttr)
 	}
+	for _, card := range h.View.Cards {
+		b.bind(card, innerDevice(card), deviceAttr)
+	}
+	b.share(h.View)
 	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
 		b.link("/proc/self/fd"+target, "/dev/"+name)
 	}
-	b.mount("proc", "/proc", unix.MS_NOEXEC|unix.MS_RDONLY, "")
-	b.bind(h.Scratch.path("tmp"), innerTmp, writableAttr)
-	b.bind(h.Scratch.path("tmp"), "/var/tmp", writableAttr)
-	b.bind(h.Scratch.path("home"), innerHome, writableAttr)
+	procFlags := uintptr(unix.MS_NOEXEC | unix.MS_RDONLY)
+	if len(h.View.Cards) > 0 {
+		procFlags = unix.MS_NOEXEC
+	}
+	b.mount("proc", "/proc", procFlags, "")
+	b.bind(h.Scratch.path("tmp"), h.View.place(innerTmp), writableAttr)
+	b.bind(h.Scratch.path("tmp"), h.View.place("/var/tmp"), writableAttr)
+	b.bind(h.Scratch.path("home"), h.View.place(innerHome), writableAttr)
 	b.bind(h.Scratch.path("shm"), innerShm, writableAttr)
-	b.bind(h.Dir, innerWork, writableAttr)
+	b.bind(h.Dir, h.workPath(), writableAttr)
 	b.do("changing the root", func() error {
 		if err := unix.Chdir(b.root); err != nil {
 			return err
@@ -130,14 +140,43 @@ func (h *helper) buildRoot() error {
 	return b.err
 }
 
-// mountWork puts dir at innerWork, in place of the previous task's if there was one.
-func mountWork(dir *os.File, replace bool) error {
+// share mounts the shares, each inner one after the one that holds it.
+func (b *rootBuilder) share(v view) {
+	shares := slices.SortedFunc(slices.Values(v.Shares), func(a, b root) int { return strings.Compare(a.Real, b.Real) })
+	for _, s := range shares {
+		attr := uint64(readOnlyAttr)
+		if s.Writable {
+			attr = writableAttr
+		}
+		b.bind(s.Real, s.Real, attr)
+	}
+	for _, s := range shares {
+		// In what is mounted from the host, the links that lead to the share are there already.
+		holds := func(r root) bool { return within(s.Name, r.Real) || r.Name != s.Name && within(s.Name, r.Name) }
+		if !slices.ContainsFunc(slices.Concat(v.Roots, shares), holds) {
+			b.do("linking "+s.Name, func() error { return os.MkdirAll(filepath.Dir(b.root+s.Name), 0o755) })
+			b.link(s.Real, s.Name)
+		}
+	}
+	for _, path := range b.covers {
+		b.do("hiding "+path, func() error {
+			err := unix.MountSetattr(unix.AT_FDCWD, b.root+path, 0, &unix.MountAttr{Attr_set: readOnlyAttr})
+			if errors.Is(err, unix.ENOENT) { // another covers it
+				return nil
+			}
+			return err
+		})
+	}
+}
+
+// mountWork puts dir at target, in place of the previous task's if there was one.
+func mountWork(dir *os.File, target string, replace bool) error {
 	var err error
 	if replace {
-		err = unix.Unmount(innerWork, unix.MNT_DETACH)
+		err = unix.Unmount(target, unix.MNT_DETACH)
 	}
 	if err == nil {
-		err = unix.Mount(fdPath(dir), innerWork, "", unix.MS_BIND, "")
+		err = unix.Mount(fdPath(dir), target, "", unix.MS_BIND, "")
 	}
 	if err != nil {
 		return fmt.Errorf("mounting %s: %w", dir.Name(), err)

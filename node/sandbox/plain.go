@@ -18,6 +18,7 @@ type plainCell struct {
 	dir     string
 	scratch scratch
 	group   *group
+	env     []string
 }
 
 func startPlain(cfg Config, s scratch) (cell, error) {
@@ -25,16 +26,20 @@ func startPlain(cfg Config, s scratch) (cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &plainCell{dir: cfg.Dir, scratch: s, group: g}, nil
+	c := &plainCell{dir: cfg.Dir, scratch: s, group: g}
+	if len(cfg.GPUs) > 0 {
+		c.env = []string{gpuEnv(cfg.GPUs)}
+	}
+	return c, nil
 }
 
 func (c *plainCell) close() { c.group.close() }
 
-func (c *plainCell) run(ctx context.Context, t Task) (Exit, bool, error) {
+func (c *plainCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	home, tmp := c.scratch.path("home"), c.scratch.path("tmp")
-	cmd := command{dir: filepath.Join(c.dir, t.Dir), argv: t.Argv, env: environ(home, tmp, t.Env)}
+	cmd := command{dir: filepath.Join(c.dir, t.Dir), argv: t.Argv, env: environ(home, tmp, c.env, t.Env)}
 	if info, err := os.Lstat(cmd.dir); err != nil || !info.IsDir() {
 		return Exit{}, true, fmt.Errorf("sandbox: %s is not a directory", cmd.dir)
 	}
@@ -47,7 +52,7 @@ func (c *plainCell) run(ctx context.Context, t Task) (Exit, bool, error) {
 	stderr, errErr := newDrain(t.Stderr, cancel)
 	var exit Exit
 	if err = errors.Join(errOut, errErr); err == nil {
-		exit, err = c.execute(ctx, &cmd, t, []*os.File{stdin, stdout.in, stderr.in})
+		exit, err = c.execute(ctx, &cmd, t, w, []*os.File{stdin, stdout.in, stderr.in})
 	}
 	stdout.finish()
 	stderr.finish()
@@ -57,7 +62,7 @@ func (c *plainCell) run(ctx context.Context, t Task) (Exit, bool, error) {
 	return exit, emptyDir(home) == nil && emptyDir(tmp) == nil, context.Cause(ctx)
 }
 
-func (c *plainCell) execute(ctx context.Context, cmd *command, t Task, files []*os.File) (Exit, error) {
+func (c *plainCell) execute(ctx context.Context, cmd *command, t Task, w *watch, files []*os.File) (Exit, error) {
 	var process *os.Process
 	failed, err := cmd.start(func(path string, argv []string) (err error) {
 		process, err = c.group.start(path, argv, &os.ProcAttr{Dir: cmd.dir, Env: cmd.env, Files: files})
@@ -68,24 +73,16 @@ func (c *plainCell) execute(ctx context.Context, cmd *command, t Task, files []*
 	} else if failed != nil {
 		return *failed, nil
 	}
-	pid := process.Pid
-	w := newWatch(t.Timeout, t.Memory, func(limit int64) int64 { return treeMemory(pid, true, limit) })
+	w.follow(tree{root: process.Pid, withRoot: true}, t)
 	var state *os.ProcessState
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		state, err = process.Wait()
 	}()
-	var stopped *Exit
-	for waiting := true; waiting && stopped == nil; {
-		select {
-		case <-done:
-			waiting = false
-		case <-ctx.Done():
-			waiting = false
-		case <-time.After(w.pause()):
-			stopped = w.check()
-		}
+	select {
+	case <-done:
+	case <-ctx.Done():
 	}
 	_ = process.Kill() // it may have left its group
 	c.group.kill()
@@ -94,10 +91,7 @@ func (c *plainCell) execute(ctx context.Context, cmd *command, t Task, files []*
 		return Exit{}, err
 	}
 	exit := cmd.ended(exitOf(state.Sys().(syscall.WaitStatus)))
-	if stopped != nil {
-		exit = *stopped
-	}
-	exit.CPU, exit.PeakMemory = state.UserTime()+state.SystemTime(), w.peak
+	exit.CPU = state.UserTime() + state.SystemTime()
 	return exit, nil
 }
 

@@ -79,3 +79,18 @@ func (g *group) close() {
 	g.toGuard.Close()
 	_, _ = g.guard.Wait()
 }
+
+// add counts the blocks that a file holds.
+func (t *tally) add(info fs.FileInfo) {
+	stat := info.Sys().(*syscall.Stat_t)
+	if stat.Nlink != 1 && !info.IsDir() {
+		id := [2]uint64{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on some systems.
+		if t.seen[id] {
+			return
+		} else if t.seen == nil {
+			t.seen = map[[2]uint64]bool{}
+		}
+		t.seen[id] = true
+	}
+	t.bytes += max(leastFileSize, stat.Blocks*512)
+}

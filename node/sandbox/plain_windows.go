@@ -58,3 +58,5 @@ func (g *group) start(path string, argv []string, attr *os.ProcAttr) (*os.Proces
 func (g *group) kill() { _ = windows.TerminateJobObject(g.job, 137) }
 
 func (g *group) close() { _ = windows.CloseHandle(g.job) }
+
+func (t *tally) add(info fs.FileInfo) { t.bytes += max(leastFileSize, info.Size()) }

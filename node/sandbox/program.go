@@ -17,16 +17,19 @@ import (
 )
 
 // Programs lists, in order, the names of the executables on a task's PATH.
-func Programs() []string {
+func Programs() []string { return programsIn(filepath.SplitList(defaultPath()), "") }
+
+// programsIn leaves out links that lead neither to a system directory nor into share.
+func programsIn(dirs []string, share string) []string {
 	var names []string
-	for _, dir := range filepath.SplitList(defaultPath()) {
-		if real, err := realPath(dir); err != nil || real != dir && slices.Contains(filepath.SplitList(defaultPath()), real) {
+	for _, dir := range dirs {
+		if real, err := realPath(dir); err != nil || real != dir && slices.Contains(dirs, real) {
 			continue
 		}
 		entries, _ := os.ReadDir(dir)
 		for _, e := range entries {
 			path := filepath.Join(dir, e.Name())
-			if e.Type()&fs.ModeSymlink != 0 && !reachable(path) {
+			if e.Type()&fs.ModeSymlink != 0 && !reachable(path, share) {
 				continue
 			}
 			if info, err := os.Stat(path); err == nil && executable(info) {
@@ -39,9 +42,11 @@ func Programs() []string {
 }
 
 // environ is a task's whole environment. Of two values for one name, the later counts.
-func environ(home, tmp string, extra []string) []string {
+func environ(home, tmp string, extra ...[]string) []string {
 	env := append(systemEnv(tmp), "PATH="+defaultPath(), "HOME="+home, "TMPDIR="+tmp)
-	env = append(env, extra...)
+	for _, list := range extra {
+		env = append(env, list...)
+	}
 	seen := make(map[string]bool, len(env))
 	slices.Reverse(env)
 	env = slices.DeleteFunc(env, func(entry string) bool {

@@ -20,7 +20,7 @@ func newScratch(cfg Config) (scratch, error) {
 		return "", err
 	}
 	s := scratch(dir)
-	uid, gid, foreign := Owner(cfg.Tier)
+	uid, gid, foreign := cfg.Owner()
 	for _, part := range scratchParts {
 		err := os.Mkdir(s.path(part), scratchMode)
 		if err == nil && foreign {
@@ -82,4 +82,23 @@ func unlock(parent *os.Root, e fs.DirEntry) {
 	for _, child := range entries {
 		unlock(dir, child)
 	}
+}
+
+// Where a task finds its own directories, if it has a root of its own.
+const (
+	innerWork = "/work"
+	innerHome = "/home/task"
+	innerTmp  = "/tmp"
+	innerShm  = "/dev/shm"
+)
+
+// place is where a task finds one of its own directories: at the usual path, unless one of the
+// shared paths needs that.
+func place(usual string, shared ...string) string {
+	for _, path := range shared {
+		if within(path, usual) || within(usual, path) {
+			return "/.task" + usual
+		}
+	}
+	return usual
 }

@@ -18,8 +18,8 @@ var (
 var priorityCalls = map[int]int{unix.SYS_SETPRIORITY: unix.PRIO_PROCESS, unix.SYS_IOPRIO_SET: 1}
 
 // filterFor is the policy for the calling thread and the tasks that it starts.
-func filterFor(tier Tier, abi int) filter {
-	f := filter{}
+func filterFor(s setup) filter {
+	f, tier, abi := filter{}, s.Tier, s.ABI
 	f.all(fail(unix.EPERM),
 		unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_SETNS, unix.SYS_FSOPEN, unix.SYS_FSPICK,
 		unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR, unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_STATMOUNT, unix.SYS_LISTMOUNT,
@@ -48,11 +48,25 @@ func filterFor(tier Tier, abi int) filter {
 		f.on(call, ifArg(1, fail(unix.EPERM), pid, tid), ifArg(0, append(ifArg(1, allow(), 0), other...), process), fail(unix.EPERM))
 	}
 
-	if tier == Namespaces {
+	if tier == Namespaces || s.Network == HostNetwork {
 		// Other families, such as vsock, reach past a network namespace.
-		f.on(unix.SYS_SOCKET, ifArg(0, allow(), unix.AF_UNIX, unix.AF_INET, unix.AF_INET6),
-			ifArg(0, ifArg(2, allow(), unix.NETLINK_ROUTE), unix.AF_NETLINK), fail(unix.EAFNOSUPPORT))
+		f.on(unix.SYS_SOCKET, ifArg(0, allow(), unix.AF_INET, unix.AF_INET6),
+			ifArg(0, ifArg(2, allow(), unix.NETLINK_ROUTE), unix.AF_NETLINK))
+	}
+	if s.Network == Internet {
+		f.on(unix.SYS_CONNECT, askBroker())
+	}
+	if tier == Namespaces {
+		// Abstract Unix sockets belong to the network namespace.
+		if s.Network == HostNetwork && abi < abiScopes {
+			f.shareNetwork(abi)
+		}
+		f.on(unix.SYS_SOCKET, ifArg(0, allow(), unix.AF_UNIX), fail(unix.EAFNOSUPPORT))
 		return f
+	}
+	if len(s.View.Cards) > 0 {
+		// The requests of NVIDIA's driver have the type F, and those of its unified memory have none.
+		f.on(unix.SYS_IOCTL, ifBits(1, 0xff00, 'F'<<8, allow()), ifBits(1, 0xcffff800, 0, allow()))
 	}
 	f.shareProcesses(abi)
 	f.shareNetwork(abi)

@@ -37,27 +37,20 @@ func (h *helper) run(req request) (Exit, error) {
 	}
 	defer unix.Close(pidfd)
 
-	w := newWatch(req.Timeout, req.Memory, func(limit int64) int64 { return treeMemory(os.Getpid(), false, limit) })
-	stopped, err := r.await(pidfd, w)
+	err = r.await(pidfd)
 	for r.reap() {
 		elsewhere(h.killAll)
 	}
-	if err != nil {
-		return Exit{}, err
-	}
 	exit := cmd.ended(exitOf(r.status))
-	if stopped != nil {
-		exit = *stopped
-	}
-	exit.CPU, exit.PeakMemory = r.cpu, w.peak
+	exit.CPU = r.cpu
 	// The kernel's figure for a child starts at the size of the process that forked it.
 	if r.largest > h.ownPeak {
 		h.ownPeak = procSize(readProc(os.Getpid(), "status"), "VmHWM") + 1<<20
 	}
 	if r.largest > h.ownPeak {
-		exit.PeakMemory = max(exit.PeakMemory, r.largest)
+		exit.PeakMemory = r.largest
 	}
-	return exit, nil
+	return exit, err
 }
 
 // A reaper collects the processes of a task, whose orphans all become the helper's children.
@@ -69,34 +62,29 @@ type reaper struct {
 	largest int64
 }
 
-// await waits until the main process ends, the watch stops it or the node hangs up.
-func (r *reaper) await(pidfd int, w *watch) (*Exit, error) {
-	for due := time.Now().Add(w.pause()); ; {
+// reapEvery bounds how long orphans that have ended still count as processes.
+const reapEvery = 50 * time.Millisecond
+
+// await waits until the main process ends or the node hangs up.
+func (r *reaper) await(pidfd int) error {
+	for !r.ended {
 		fds := []unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}, {Fd: socketFD, Events: unix.POLLIN}}
-		pause := unix.NsecToTimespec(int64(max(0, time.Until(due))))
-		if _, err := unix.Ppoll(fds, &pause, nil); errors.Is(err, unix.EINTR) {
-			continue
-		} else if err != nil {
-			return nil, err
+		if _, err := unix.Poll(fds, int(reapEvery.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
+			return err
 		}
 		if fds[1].Revents != 0 {
-			return nil, errHungUp
+			return errHungUp
 		}
 		if fds[0].Revents != 0 {
-			return nil, nil
+			break
 		}
-		if r.reap(); r.ended {
-			return nil, nil
-		}
-		if stopped := w.check(); stopped != nil {
-			return stopped, nil
-		}
-		due = time.Now().Add(w.pause())
+		r.reap()
 	}
+	return nil
 }
 
 // reap collects children that have ended, and reports whether any may be left. It takes a bounded
-// number, so that a task which keeps making more cannot hold off its watch.
+// number, so that a task which keeps making more cannot hide that the node has hung up.
 func (r *reaper) reap() bool {
 	for range 4096 {
 		var status syscall.WaitStatus

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -21,14 +20,6 @@ var systemDirs = []string{
 
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
 
-// Where a task finds its own directories in the namespace tier.
-const (
-	innerWork = "/work"
-	innerHome = "/home/task"
-	innerTmp  = "/tmp"
-	innerShm  = "/dev/shm"
-)
-
 // A view is the part of the host's files that tasks may read. All its paths are free of symlinks.
 type view struct {
 	Roots []root
@@ -36,16 +27,47 @@ type view struct {
 	Hidden []string
 	// Private are paths below the roots that may be listed but not read.
 	Private []string
+	Shares  []root
+	// Cards are the device nodes of the task's GPUs.
+	Cards []string
 }
 
 // A root is a host directory, Real, that tasks know as Name.
-type root struct{ Name, Real string }
+type root struct {
+	Name, Real string
+	File       bool // it is a single file
+	Writable   bool
+}
+
+// gpuDirs is what the driver's libraries read about the cards.
+var gpuDirs = []string{"/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci", "/sys/devices/system/memory"}
+
+func innerDevice(path string) string { return "/dev/" + filepath.Base(path) }
+
+func (v view) place(usual string) string {
+	var shared []string
+	for _, s := range v.Shares {
+		shared = append(shared, s.Name, s.Real)
+	}
+	return place(usual, shared...)
+}
 
 func newView(cfg Config, dirs []string) view {
 	v := view{Hidden: slices.Clone(cfg.Hide)}
+	if len(cfg.GPUs) > 0 {
+		dirs = slices.Concat(gpuDirs, dirs)
+	}
+	if real, err := realPath("/etc/resolv.conf"); err == nil && cfg.Network != NoNetwork && !reachable(real, "") {
+		v.Roots = append(v.Roots, root{Name: real, Real: real, File: true})
+	}
+	for _, share := range cfg.Shares {
+		if real, err := realPath(share.Path); err == nil {
+			v.Shares = append(v.Shares, root{Name: share.Path, Real: real, Writable: share.Writable})
+		}
+	}
 	for _, dir := range dirs {
 		if real, err := realPath(dir); err == nil {
-			v.Roots = append(v.Roots, root{dir, real})
+			v.Roots = append(v.Roots, root{Name: dir, Real: real})
 		}
 	}
 	// System accounts have homes such as / and /usr/sbin, which are not theirs.
@@ -81,14 +103,9 @@ var privateConfig = sync.OnceValue(func() (paths []string) {
 	return paths
 })
 
-// within reports whether path is dir or lies below it.
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
 // reachable reports whether a link leads to a file that tasks can see.
-func reachable(link string) bool {
+func reachable(link, share string) bool {
 	real, err := filepath.EvalSymlinks(link)
-	return err == nil && slices.ContainsFunc(systemDirs, func(dir string) bool { return within(real, dir) })
+	return err == nil && (share != "" && within(real, share) ||
+		slices.ContainsFunc(systemDirs, func(dir string) bool { return within(real, dir) }))
 }
