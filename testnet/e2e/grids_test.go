@@ -115,3 +115,19 @@ func TestMembership(t *testing.T) {
 		t.Errorf("the node that was away is connected to %v", connections)
 	}
 }
+
+func TestAMemberLeavesASuperPeerThatItDistrusts(t *testing.T) {
+	n := newNetwork(t)
+	super := n.up("super", "--cpus", "1")
+	n.up("worker", "--cpus", "1")
+	owner := n.up("owner", "--cpus", "0")
+	// Each task fails on the super-peer's machine, and then succeeds on another.
+	for range 6 {
+		owner.run("run", "--rank", `name == "super"`, "--retries", "1", "--", "test", "{attempt}", "=", "2")
+	}
+	await(t, "the owner has left", func() bool { return owner.status().SuperPeer != super.id && owner.status().State == "ready" })
+	owner.run("run", "--min-trust", "0.5", "--", "true")
+	if by := owner.tasksByNode("last"); by["worker"] != 1 {
+		t.Errorf("the task ran on %v", by)
+	}
+}

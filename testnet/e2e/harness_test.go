@@ -5,8 +5,10 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,8 +25,14 @@ var binary string
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "peergrid-e2e-")
-	if err == nil {
+	if binary = filepath.Join(dir, "peergrid"); err == nil && os.Getenv("PEERGRID_RACE") != "" {
+		err = exec.Command("go", "build", "-race", "-o", binary, "../../cmd/peergrid").Run()
+	} else if err == nil {
 		binary, err = testnet.Build(context.Background(), dir)
+	}
+	// The tests mostly wait, so more of them can run at once than there are cores.
+	if err == nil {
+		err = flag.Set("test.parallel", "6")
 	}
 	status := 1
 	if err == nil {
@@ -124,7 +132,13 @@ func (n *network) prepare(wrapper []string, name string) *peer {
 	n.nodes = append(n.nodes, p)
 	n.t.Cleanup(func() {
 		check(n.t, p.Kill())
-		if text, _ := os.ReadFile(p.Log()); n.t.Failed() && len(n.nodes) < 10 {
+		text, _ := os.ReadFile(p.Log())
+		for _, alarm := range []string{"WARNING: DATA RACE", "panic: "} {
+			if _, report, found := bytes.Cut(text, []byte(alarm)); found {
+				n.t.Errorf("%s: %s%s", name, alarm, report[:min(len(report), 4000)])
+			}
+		}
+		if n.t.Failed() && len(n.nodes) < 10 {
 			n.t.Logf("log of %s (%s):\n%s", name, p.id, text[max(0, len(text)-4000):])
 		}
 	})
