@@ -1,0 +1,251 @@
+package scenario
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
+)
+
+// Plan is one run of a scenario, with every draw made. A seed gives the same machines, jobs and events under every policy.
+type Plan struct {
+	Scenario *Scenario
+	Policy   Policy
+	Seed     uint64
+	// Nodes starts with the founder.
+	Nodes []Node
+	// Jobs and Events are in order of time.
+	Jobs   []Job
+	Events []Event
+	// A run lasts for Duration, and then until every job has ended or Limit is reached.
+	Duration, Limit time.Duration
+}
+
+// Node is one machine.
+type Node struct {
+	Name, Group, Site, Role string
+	CPUs                    int
+	// Memory is 0 if the scenario does not say.
+	Memory job.Size
+	Speed  float64
+	Labels map[string]string
+	Lies   Lies
+	// Absent says that it is down when the run starts.
+	Absent bool
+}
+
+// Job is a number of tasks that each take Run at speed 1. One whose owner is down is submitted when that is back.
+type Job struct {
+	At time.Duration
+	// Owner indexes the nodes.
+	Owner  int
+	Tasks  int
+	Run    time.Duration
+	Limits job.Limits
+}
+
+// Action is what an event does.
+type Action string
+
+// The actions.
+const (
+	// Kill ends a node with no goodbye, and Stop cleanly. Both keep its directory.
+	Kill Action = "kill"
+	Stop Action = "stop"
+	// Start starts a node unless it runs, and Restart kills it first.
+	Start   Action = "start"
+	Restart Action = "restart"
+	// Pause freezes a node, as a closed lid does.
+	Pause Action = "pause"
+	// Partition cuts the nodes off from all others.
+	Partition Action = "partition"
+	Delay     Action = "delay"
+)
+
+// Event is a fault, or a step of churn.
+type Event struct {
+	At     time.Duration
+	Action Action
+	// Nodes indexes the nodes. If Super is set it has one entry, and the event hits the super-peer that this node has then.
+	Nodes []int
+	Super bool
+	// For, unless 0, is how much later the same nodes are started, resumed, reconnected or freed of the delay.
+	For time.Duration
+	By  time.Duration
+}
+
+// defaultLimit is how long jobs have after the last has come, in a scenario with no limit.
+const defaultLimit = 30 * 24 * time.Hour
+
+// Plan makes the draws for one run, and reads the traces.
+func (s *Scenario) Plan(policy Policy, seed uint64) (*Plan, error) {
+	p := &Plan{Scenario: s, Policy: policy, Seed: seed, Duration: time.Duration(s.Duration), Limit: time.Duration(s.Limit)}
+	// Each entry has a stream of its own, so that changing one leaves the others' draws alone.
+	stream := func(section, entry int) *rand.Rand {
+		return rand.New(rand.NewPCG(seed, uint64(section)<<32|uint64(entry)))
+	}
+	names, firsts := map[string]bool{}, []int{0}
+	for i, m := range s.Machines {
+		for _, n := range m.nodes(stream(1, i)) {
+			if names[n.Name] {
+				return nil, s.errorf(m.Line, "two nodes are called %s; give each group its own name", n.Name)
+			}
+			names[n.Name], p.Nodes = true, append(p.Nodes, n)
+		}
+		firsts = append(firsts, len(p.Nodes))
+	}
+	for i, w := range s.Workload {
+		if err := p.addJobs(w, stream(2, i)); err != nil {
+			return nil, &Error{s.File, w.Line, err}
+		}
+	}
+	slices.SortStableFunc(p.Jobs, func(a, b Job) int { return cmp.Compare(a.At, b.At) })
+	// Churn lasts for the duration, or without one for as long as the run may.
+	if p.Limit == 0 {
+		if p.Limit = p.Duration; len(p.Jobs) > 0 {
+			p.Limit = max(p.Duration, p.Jobs[len(p.Jobs)-1].At) + defaultLimit
+		}
+	}
+	for i, m := range s.Machines {
+		if m.Churn != nil {
+			if err := p.addChurn(m.Churn, firsts[i], firsts[i+1], stream(3, i)); err != nil {
+				return nil, &Error{s.File, m.Churn.Line, err}
+			}
+		}
+	}
+	for _, f := range s.Faults {
+		if err := p.addFault(f); err != nil {
+			return nil, &Error{s.File, f.Line, err}
+		}
+	}
+	slices.SortStableFunc(p.Events, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
+	if policy.OneGrid {
+		p.Policy.MaxMembers = max(2, len(p.Nodes))
+		for i := range p.Nodes {
+			if p.Nodes[i].Site = ""; p.Nodes[i].Role == "super" {
+				p.Nodes[i].Role = "auto"
+			}
+		}
+	}
+	return p, nil
+}
+
+func (m Machines) nodes(random *rand.Rand) []Node {
+	nodes := make([]Node, max(m.Count, 1))
+	for i := range nodes {
+		group := cmp.Or(m.Name, "node")
+		n := Node{Name: group, Group: group, Site: m.Site, Role: cmp.Or(m.Role, "auto"), Memory: m.Memory, Labels: m.Labels, Lies: m.Lies}
+		n.CPUs, n.Speed = int(min(math.Round(m.CPUs.draw(random, 1)), wire.MaxCPUs)), min(max(m.Speed.draw(random, 1), 0.01), 100)
+		if m.Count > 0 {
+			n.Name += strconv.Itoa(i + 1)
+		}
+		if m.Sites > 0 {
+			n.Site = cmp.Or(m.Site, "site") + strconv.Itoa(i%m.Sites+1)
+		}
+		nodes[i] = n
+	}
+	return nodes
+}
+
+// Select lists the nodes that a list of nodes, groups, "site:NAME" and "all" stands for.
+func (p *Plan) Select(selector string) (nodes []int, err error) {
+	for word := range strings.SplitSeq(selector, ",") {
+		word, before := strings.TrimSpace(word), len(nodes)
+		for i, n := range p.Nodes {
+			if word == "all" || word == n.Name || word == n.Group || word == "site:"+n.Site {
+				nodes = append(nodes, i)
+			}
+		}
+		if len(nodes) == before {
+			return nil, fmt.Errorf("%q is no node, group or site:NAME of this scenario", word)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes), nil
+}
+
+func (p *Plan) addFault(f Fault) error {
+	action, selector, err := f.action()
+	if err != nil {
+		return err
+	}
+	e := Event{At: time.Duration(f.At), Action: action, For: time.Duration(f.For), By: time.Duration(f.By)}
+	if selector == "super" {
+		selector = "super:" + p.Nodes[0].Name
+	}
+	selector, e.Super = strings.CutPrefix(selector, "super:")
+	if e.Nodes, err = p.Select(selector); err == nil && e.Super && len(e.Nodes) > 1 {
+		err = fmt.Errorf("super: takes one node, and %q is %d", selector, len(e.Nodes))
+	}
+	p.Events = append(p.Events, e)
+	return err
+}
+
+func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
+	jobs, err := p.jobsOf(w, random)
+	if err != nil {
+		return err
+	}
+	for _, j := range jobs {
+		j.At += time.Duration(w.At)
+		j.Limits = job.Limits{CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust}
+		if w.Estimates {
+			j.Limits.Estimate = job.Duration(j.Run)
+		}
+		p.Jobs = append(p.Jobs, j)
+	}
+	if len(p.Jobs) > MaxJobs || p.Tasks() > maxTasks {
+		return fmt.Errorf("a scenario has at most %d jobs and %d tasks", MaxJobs, maxTasks)
+	}
+	return nil
+}
+
+func (p *Plan) jobsOf(w Workload, random *rand.Rand) (jobs []Job, err error) {
+	owners := []int{0}
+	if w.Owner != "" {
+		if owners, err = p.Select(w.Owner); err != nil {
+			return nil, err
+		}
+	}
+	if w.SWF != "" {
+		return p.replay(w, owners)
+	}
+	var at float64
+	for i := range max(w.Jobs, 1) {
+		tasks := int(min(max(math.Round(w.Tasks.draw(random, 1)), 1), maxTasks+1))
+		jobs = append(jobs, Job{At: seconds(at), Owner: owners[i%len(owners)], Tasks: tasks, Run: seconds(w.Run.draw(random, 0))})
+		at += w.Every.draw(random, 0)
+	}
+	return jobs, nil
+}
+
+// Tasks counts the tasks of all jobs.
+func (p *Plan) Tasks() (n int) {
+	for _, j := range p.Jobs {
+		n += j.Tasks
+	}
+	return n
+}
+
+// Slots counts the cores of all nodes.
+func (p *Plan) Slots() (n int) {
+	for _, node := range p.Nodes {
+		n += node.CPUs
+	}
+	return n
+}
+
+// Latency is the one-way delay between two nodes, without faults.
+func (p *Plan) Latency(a, b int) time.Duration {
+	if p.Nodes[a].Site == p.Nodes[b].Site {
+		return time.Duration(p.Scenario.Latency.WithinSite)
+	}
+	return time.Duration(p.Scenario.Latency.BetweenSites)
+}
