@@ -66,6 +66,12 @@ func Open(cfg Config) (*Box, error) {
 			return open(cfg, startPlain)
 		}
 		return nil, fmt.Errorf("sandbox: unknown tier %q", cfg.Tier)
+	case WASI:
+		return open(cfg, startWASI)
+	case Container:
+		return open(cfg, startContainer)
+	case Slurm:
+		return open(cfg, startSlurm)
 	}
 	return nil, fmt.Errorf("sandbox: unknown runtime %q", cfg.Runtime)
 }

@@ -19,12 +19,28 @@ import (
 	"time"
 )
 
-// TestConformance holds every tier to the same behaviour.
+type testCase struct {
+	name string
+	test func(*testing.T, *fixture)
+}
+
+// TestConformance holds every runtime and tier to the same behaviour.
 func TestConformance(t *testing.T) {
-	cases := []struct {
-		name string
-		test func(*testing.T, *fixture)
-	}{
+	forAll := []testCase{
+		{"basics", testBasics},
+		{"cancelled", testCancelled},
+		{"cpu", testCPU},
+		{"process-limit", testProcessLimit},
+		{"disk", testDisk},
+		{"output-limit", testOutputLimit},
+		{"pause", testPause},
+		{"shares", testShares},
+		{"conda", testConda},
+		{"gpus", testGPUs},
+		{"node-killed", testNodeKilled},
+	}
+	// These lean on the host's programs.
+	forNative := []testCase{
 		{"exits", testExits},
 		{"not-started", testNotStarted},
 		{"environment", testEnvironment},
@@ -37,18 +53,9 @@ func TestConformance(t *testing.T) {
 		{"output", testOutput},
 		{"timeout", testTimeout},
 		{"memory", testMemory},
-		{"cpu", testCPU},
-		{"process-limit", testProcessLimit},
-		{"disk", testDisk},
-		{"output-limit", testOutputLimit},
 		{"cgroup", testCgroup},
-		{"pause", testPause},
-		{"shares", testShares},
-		{"conda", testConda},
-		{"gpus", testGPUs},
 		{"leftovers", testLeftovers},
 		{"interruptions", testInterruptions},
-		{"node-killed", testNodeKilled},
 		{"helper-killed", testHelperKilled},
 		{"files", testFilesConfined},
 		{"processes", testProcessesConfined},
@@ -58,8 +65,15 @@ func TestConformance(t *testing.T) {
 	for _, v := range variants {
 		t.Run(v.name, func(t *testing.T) {
 			t.Parallel()
+			cases := forAll
+			if v.runtime == "" {
+				cases = slices.Concat(forAll, forNative)
+			}
 			for _, c := range cases {
-				t.Run(c.name, func(t *testing.T) { c.test(t, v.open(t)) })
+				t.Run(c.name, func(t *testing.T) {
+					t.Parallel()
+					c.test(t, v.open(t))
+				})
 			}
 		})
 	}
@@ -390,6 +404,9 @@ func TestNodeProcess(t *testing.T) {
 		t.Skip("runs only as a child of another test")
 	}
 	f := variants[i].openIn(t, os.Getenv("SANDBOX_TEST_DIR"))
+	if f.runtime == WASI {
+		f.run(Task{Argv: f.act("tick")})
+	}
 	f.run(Task{Argv: f.family(os.Getenv("SANDBOX_TEST_MARK"), "wait")})
 }
 
@@ -397,11 +414,24 @@ func testNodeKilled(t *testing.T, f *fixture) {
 	mark := marker()
 	node := exec.Command("/proc/self/exe", "-test.run=^TestNodeProcess$")
 	node.Env = append(os.Environ(), "SANDBOX_TEST_VARIANT="+f.name, "SANDBOX_TEST_DIR="+f.system+"/node", "SANDBOX_TEST_MARK="+mark)
+	node.Env = append(node.Env, "SANDBOX_TEST_COMMON="+common, "SANDBOX_TEST_IMAGE="+f.box.cfg.Image)
 	must(t, node.Start())
 	defer func() { _, _ = node.Process.Kill(), node.Wait() }()
+	if f.runtime == WASI {
+		eventually(t, "the module runs", func() bool { return readFile(f.system+"/node/state/job/a/ticks") != "" })
+		family := descendants(node.Process.Pid)
+		must(t, node.Process.Kill())
+		eventually(t, "the node's children are dead", func() bool {
+			return !slices.ContainsFunc(family, func(p descendant) bool { return readProc(p.pid, "cmdline") != "" })
+		})
+		return
+	}
 	eventually(t, "the task runs", func() bool { return sleepers(mark) == 2 })
+	family := descendants(node.Process.Pid)
 	must(t, node.Process.Kill())
-	eventually(t, "the task is dead", func() bool { return sleepers(mark) == 0 })
+	eventually(t, "the task and the node's children are dead", func() bool {
+		return sleepers(mark) == 0 && !slices.ContainsFunc(family, func(p descendant) bool { return readProc(p.pid, "cmdline") != "" })
+	})
 }
 
 func testHelperKilled(t *testing.T, f *fixture) {

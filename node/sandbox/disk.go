@@ -49,7 +49,7 @@ func (d *diskWatch) look(s subject) (over bool) {
 	for _, part := range scratchParts {
 		sum.addTree(d.scratch.path(part))
 	}
-	if t, ok := s.(tree); ok {
+	if t, ok := s.(interface{ addUnlinked(*tally) }); ok {
 		t.addUnlinked(&sum)
 	}
 	d.timer.Reset(max(usualLook, 20*time.Since(began)))

@@ -20,6 +20,7 @@ type variant struct {
 	abi  int
 	// watched does without cgroups.
 	watched bool
+	runtime Runtime // empty for Native
 }
 
 const anyABI = 1000
@@ -31,6 +32,9 @@ var variants = []variant{
 	{name: "landlock-abi4", tier: Landlock, abi: 4, watched: true},
 	{name: "landlock-abi2", tier: Landlock, abi: 2, watched: true},
 	{name: "none", tier: None},
+	{name: "wasi", runtime: WASI},
+	{name: "container", runtime: Container},
+	{name: "slurm", runtime: Slurm, tier: Namespaces},
 }
 
 func must(t testing.TB, err error) {
@@ -80,6 +84,9 @@ func (v variant) openIn(t testing.TB, system string, changes ...func(*Config)) *
 		start = startPlain
 	}
 	cfg := Config{Tier: v.tier, Dir: f.job, Hide: []string{f.state}, watchOnly: v.watched}
+	if v.runtime != "" {
+		start = v.configure(t, &cfg)
+	}
 	for _, change := range changes {
 		change(&cfg)
 	}
@@ -108,6 +115,11 @@ func (f *fixture) give(path string) {
 func (f *fixture) mkdir(name string) string {
 	must(f.t, os.Mkdir(filepath.Join(f.job, name), 0o700))
 	f.give(filepath.Join(f.job, name))
+	if f.runtime == WASI {
+		module, err := actor()
+		must(f.t, err)
+		f.write(filepath.Join(f.job, name, "actor.wasm"), string(module), 0o644)
+	}
 	return name
 }
 
@@ -214,9 +226,14 @@ var acts = map[string]string{
 }
 
 func (f *fixture) act(name string, args ...string) []string {
+	if f.runtime == WASI {
+		return append([]string{"actor.wasm", name}, args...)
+	}
 	return sh(acts[name], args...)
 }
 
-func (f *fixture) needsNative() {}
-
-func (f *fixture) needsProcesses() {}
+func (f *fixture) needsProcesses() {
+	if f.runtime == WASI {
+		f.t.Skip("a module starts no processes")
+	}
+}

@@ -17,6 +17,7 @@ import (
 
 func testCPU(t *testing.T, f *fixture) {
 	const share, period = 0.2, 2 * time.Second
+	f.prints("", f.act("echo", "")) // a module is compiled
 	began := time.Now()
 	r := f.run(Task{Argv: f.act("spin"), CPUs: share, Timeout: period})
 	// The slack is for the time before the first looks, and for one look that comes late.
@@ -71,7 +72,6 @@ func testOutputLimit(t *testing.T, f *fixture) {
 }
 
 func testCgroup(t *testing.T, f *fixture) {
-	f.needsNative()
 	f.needs("python3")
 	if version, why := ProbeCgroups(); version == 0 || f.watched {
 		t.Skip("tasks are only watched: ", why)
@@ -120,7 +120,8 @@ func TestCgroupVersion2(t *testing.T) {
 }
 
 func testPause(t *testing.T, f *fixture) {
-	const timeout = 3 * time.Second
+	const timeout = 5 * time.Second
+	f.prints("", f.act("echo", "")) // a module is compiled
 	done := make(chan result, 1)
 	go func() {
 		defer close(done)

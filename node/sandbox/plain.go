@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -39,10 +38,11 @@ func (c *plainCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, erro
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	home, tmp := c.scratch.path("home"), c.scratch.path("tmp")
-	cmd := command{dir: filepath.Join(c.dir, t.Dir), argv: t.Argv, env: environ(home, tmp, c.env, t.Env)}
-	if info, err := os.Lstat(cmd.dir); err != nil || !info.IsDir() {
-		return Exit{}, true, fmt.Errorf("sandbox: %s is not a directory", cmd.dir)
+	dir, err := workDir(Config{Dir: c.dir}, t)
+	if err != nil {
+		return Exit{}, true, err
 	}
+	cmd := command{dir: dir, argv: t.Argv, env: environ(home, tmp, c.env, t.Env)}
 	stdin, err := os.Open(os.DevNull)
 	if err != nil {
 		return Exit{}, true, fmt.Errorf("sandbox: %w", err)

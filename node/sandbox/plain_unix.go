@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 const (
@@ -94,3 +95,20 @@ func (t *tally) add(info fs.FileInfo) {
 	}
 	t.bytes += max(leastFileSize, stat.Blocks*512)
 }
+
+// ownGroupAttr keeps a process from the signals of the node's terminal.
+func ownGroupAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// reserve returns zeroes that take no memory until they are touched, or nil.
+func reserve(size uint64) []byte {
+	data, _ := syscall.Mmap(-1, 0, int(size), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE)
+	return data
+}
+
+func unreserve(data []byte) { _ = syscall.Munmap(data) }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -60,3 +61,18 @@ func (g *group) kill() { _ = windows.TerminateJobObject(g.job, 137) }
 func (g *group) close() { _ = windows.CloseHandle(g.job) }
 
 func (t *tally) add(info fs.FileInfo) { t.bytes += max(leastFileSize, info.Size()) }
+
+func ownGroupAttr() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
+}
+
+func ownCPU() time.Duration {
+	var created, exited, kernel, user windows.Filetime
+	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user)
+	span := func(t windows.Filetime) int64 { return int64(t.HighDateTime)<<32 | int64(t.LowDateTime) }
+	return 100 * time.Duration(span(kernel)+span(user))
+}
+
+// Windows charges for memory that is only set aside, so a module's grows on the heap.
+func reserve(uint64) []byte { return nil }
+func unreserve([]byte)      {}

@@ -12,9 +12,6 @@ import (
 	"time"
 )
 
-// nobody is the uid and gid of a root node's tasks.
-const nobody = 65534
-
 // Owner is the host uid and gid that must own the files that the node puts in a task's directory,
 // and that directory. ok is false when that is the node's own user.
 //

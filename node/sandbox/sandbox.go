@@ -11,6 +11,7 @@ package sandbox
 
 import (
 	"io"
+	"os"
 	"sync"
 	"time"
 )
@@ -87,13 +88,30 @@ type Config struct {
 	Network Network
 	// GPUs are the machine's cards, from ProbeGPUs. A task reaches only those that it names.
 	GPUs []GPU
+	// Cache is a directory of the node's in which WASI keeps compiled modules, for all jobs. Without
+	// it each cell compiles for itself.
+	Cache string
+	// Engine and Image are for Container. The image is one that Engine.Pull has returned.
+	Engine Engine
+	Image  string
+	// Partition is for Slurm. Its nodes must see Dir, the shares and this binary at the same paths.
+	Partition Partition
 
 	watchOnly bool // tests do without cgroups
 }
 
+// nobody is the uid and gid of a root node's tasks.
+const nobody = 65534
+
 // Owner is the host uid and gid that must own the files that the node puts in a task's directory,
 // and that directory. ok is false when that is the node's own user.
 func (c Config) Owner() (uid, gid int, ok bool) {
+	switch {
+	case c.Runtime == Container && os.Geteuid() == 0:
+		return nobody, nobody, true
+	case c.Runtime == Container || c.Runtime == WASI:
+		return os.Geteuid(), os.Getegid(), false
+	}
 	return Owner(c.Tier)
 }
 

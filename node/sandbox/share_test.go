@@ -30,7 +30,7 @@ func testShares(t *testing.T, f *fixture) {
 		t.Errorf("the programs are %q", got)
 	}
 
-	f = f.variant.open(t, func(cfg *Config) { cfg.Shares = []Share{tools, data} })
+	f = f.open(t, func(cfg *Config) { cfg.Shares = []Share{tools, data} })
 	f.prints(tools.Path, f.act("getenv", "PEERGRID_SHARE_MY_TOOLS"))
 	f.prints("text", f.act("cat", tools.Path+"/bin/notes"))
 	f.prints("", f.act("write", "1", data.Path+"/result"))
@@ -79,7 +79,7 @@ func testConda(t *testing.T, f *fixture) {
 	if env.Path == "" || f.box.cfg.Runtime == Container {
 		t.Skip("it needs the host's libraries, and SANDBOX_TEST_CONDA to name an environment with numpy and matplotlib")
 	}
-	f = f.variant.open(t, func(cfg *Config) { cfg.Shares = []Share{env} })
+	f = f.open(t, func(cfg *Config) { cfg.Shares = []Share{env} })
 	f.write(f.job+"/a/model.py", "import numpy\ndef curve(n): return numpy.arange(n) ** 2", 0o644)
 	f.write(f.job+"/a/plot.py", `import sys, model, matplotlib.pyplot as p
 p.plot(model.curve(4)); p.savefig("plot.png"); print(sys.prefix, model.curve(4).sum())`, 0o644)
@@ -134,7 +134,7 @@ func testGPUs(t *testing.T, f *fixture) {
 		}
 		must(t, os.Chmod(dev+"/"+name, 0o666))
 	}
-	f = f.variant.open(t, func(cfg *Config) {
+	f = f.open(t, func(cfg *Config) {
 		cfg.GPUs = []GPU{{Index: 0, UUID: "GPU-a", Device: dev + "/nvidia1"}, {Index: 1, UUID: "GPU-b", Device: dev + "/nvidia0"}}
 	})
 	inner := "/dev"

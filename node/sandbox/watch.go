@@ -52,6 +52,7 @@ type watch struct {
 	subject subject // nil before the task starts and after it ends
 	timer   *time.Timer
 	period  time.Duration
+	cost    time.Duration // of the last look
 	verdict *Exit
 	output  int64
 
@@ -67,6 +68,8 @@ type watch struct {
 	lastLook time.Time
 	cpu      time.Duration
 	cpuDebt  time.Duration
+	// firstCPU and lastCPU are what the looks saw.
+	firstCPU, lastCPU time.Duration
 }
 
 func overLimit(cause Cause, t Task) *Exit {
@@ -152,8 +155,14 @@ func (w *watch) look() {
 	now := time.Now()
 	age := now.Sub(w.started)
 	used := w.subject.usage(w.limits.Memory)
-	// Looking at a large tree takes at most a twentieth of a core.
-	w.period = min(slowestLook, max(min(2*w.period, usualLook), 20*time.Since(now)))
+	if w.lastCPU == 0 {
+		w.firstCPU = used.cpu
+	}
+	w.lastCPU = max(w.lastCPU, used.cpu)
+	// Looking at a large tree takes at most a twentieth of a core. One slow look is chance.
+	cost := time.Since(now)
+	w.period = min(slowestLook, max(min(2*w.period, usualLook), 20*min(cost, w.cost)))
+	w.cost = cost
 	over := w.limits.Memory > 0 && used.memory > w.limits.Memory
 	if over && !w.over {
 		// A look is not atomic, and can count the pages of a forking process twice.
@@ -203,6 +212,13 @@ func (w *watch) throttle(now time.Time, cpu time.Duration) time.Duration {
 		return min(slowestLook, time.Duration(float64(w.cpuDebt)/share))
 	}
 	return w.period
+}
+
+// cpuSeen is the CPU time between the first look and the last, for a cell that has no better figure.
+func (w *watch) cpuSeen() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lastCPU - w.firstCPU
 }
 
 // finish ends the watch, and corrects what the cell returned if a limit was the reason.

@@ -1,0 +1,196 @@
+package sandbox
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/gofrs/flock"
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/experimental"
+	"github.com/tetratelabs/wazero/experimental/sysfs"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+	"github.com/tetratelabs/wazero/sys"
+)
+
+const maxModule = 256 << 20
+
+// A wasiHost is the child's state.
+type wasiHost struct {
+	wasiSetup
+	runtime wazero.Runtime
+	// source is the last module, which compiled is made from, and next is room to read another.
+	source, next *bytes.Buffer
+	compiled     wazero.CompiledModule
+}
+
+func serveWASI() error {
+	ctx := context.Background()
+	dec, enc := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
+	h := wasiHost{source: new(bytes.Buffer), next: new(bytes.Buffer)}
+	if err := dec.Decode(&h.wasiSetup); err != nil {
+		return err
+	}
+	config := wazero.NewRuntimeConfig()
+	if h.Cache != "" {
+		cache, err := wazero.NewCompilationCacheWithDir(h.Cache)
+		if err != nil {
+			return err
+		}
+		config = config.WithCompilationCache(cache)
+	}
+	h.runtime = wazero.NewRuntimeWithConfig(ctx, config)
+	_, err := wasi_snapshot_preview1.Instantiate(ctx, h.runtime)
+	for err == nil {
+		var req wasiRequest
+		if dec.Decode(&req) != nil {
+			return nil // the node has gone
+		}
+		err = sendEvents(enc, func(stdout, stderr io.Writer) (Exit, error) { return h.run(ctx, req, stdout, stderr) })
+	}
+	return err
+}
+
+// load makes compiled the module of a name, or says why the task cannot start.
+func (h *wasiHost) load(ctx context.Context, dir *os.Root, name string) *Exit {
+	info, err := dir.Stat(name)
+	if err != nil {
+		return new(notStarted(127, "%s: no such module in the task's directory", name))
+	} else if !info.Mode().IsRegular() || info.Size() > maxModule {
+		return new(notStarted(126, "%s is not a file of at most %d MiB", name, maxModule>>20))
+	}
+	file, err := dir.Open(name)
+	if err == nil {
+		defer file.Close()
+		h.next.Reset()
+		h.next.Grow(int(info.Size()) + bytes.MinRead)
+		_, err = h.next.ReadFrom(file)
+	}
+	if err != nil {
+		return new(notStarted(126, "%s: %v", name, err))
+	}
+	if h.compiled != nil {
+		if bytes.Equal(h.next.Bytes(), h.source.Bytes()) {
+			return nil
+		}
+		_ = h.compiled.Close(ctx)
+	}
+	h.source, h.next, h.compiled = h.next, h.source, nil
+	if h.Cache != "" {
+		// Other children wait, and then find the result in the cache. Without the lock they only do it twice.
+		lock := flock.New(filepath.Join(h.Cache, fmt.Sprintf("%x.lock", sha256.Sum256(h.source.Bytes()))))
+		_ = lock.Lock()
+		defer lock.Close()
+	}
+	compiled, err := h.runtime.CompileModule(ctx, h.source.Bytes())
+	if err != nil {
+		return new(notStarted(126, "%s is not a WASI preview 1 module: %v", name, err))
+	}
+	h.compiled = compiled
+	return nil
+}
+
+func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.Writer) (Exit, error) {
+	// The task's directory is the module's root, as that is where modules take relative paths from.
+	tmp := place(innerTmp, Config{Shares: h.Shares}.sharePaths()...)
+	mounts, env := wazero.NewFSConfig(), []string{"HOME=" + tmp, "TMPDIR=" + tmp}
+	var work *os.Root
+	for i, share := range append([]Share{{Path: req.Dir, Writable: true}, {Path: h.Scratch.path("tmp"), Writable: true}}, h.Shares...) {
+		root, err := os.OpenRoot(share.Path)
+		if err != nil {
+			return Exit{}, fmt.Errorf("sandbox: %w", err)
+		}
+		defer root.Close()
+		guest := guestPath(share.Path)
+		switch i {
+		case 0:
+			guest, work = "/", root
+		case 1:
+			guest = tmp
+		default:
+			env = append(env, share.Variable()+"="+guest)
+		}
+		mounts = mounts.(sysfs.FSConfig).WithSysFSMount(newRootedFS(root, share.Writable), guest)
+	}
+	name := req.Argv[0]
+	if failed := h.load(ctx, work, name); failed != nil {
+		return *failed, nil
+	}
+	memory := &linearMemory{limit: uint64(req.Memory)}
+	defer func() { unreserve(memory.reserved) }()
+	config := wazero.NewModuleConfig().WithName("").WithStartFunctions().WithArgs(req.Argv...).WithFSConfig(mounts).
+		WithStdout(stdout).WithStderr(stderr).WithRandSource(rand.Reader).
+		WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithOsyield(runtime.Gosched)
+	for _, entry := range append(env, req.Env...) {
+		key, value, _ := strings.Cut(entry, "=")
+		config = config.WithEnv(key, value)
+	}
+	before := ownCPU()
+	exit := h.execute(experimental.WithMemoryAllocator(ctx, memory), config, name)
+	if memory.refused {
+		exit = *overLimit(OutOfMemory, Task{Memory: req.Memory})
+	}
+	exit.CPU, exit.PeakMemory = ownCPU()-before, int64(memory.size)
+	return exit, nil
+}
+
+func (h *wasiHost) execute(ctx context.Context, config wazero.ModuleConfig, name string) Exit {
+	module, err := h.runtime.InstantiateModule(ctx, h.compiled, config)
+	if err != nil {
+		return notStarted(126, "%s needs more than WASI preview 1: %v", name, err)
+	}
+	defer module.Close(ctx)
+	start := module.ExportedFunction("_start")
+	if start == nil {
+		return notStarted(126, "%s has no _start; build it as a command, not a library", name)
+	}
+	_, err = start.Call(ctx)
+	if exited := new(sys.ExitError); errors.As(err, &exited) {
+		return Exit{Code: int(min(255, exited.ExitCode()))}
+	} else if err != nil {
+		trap, _, _ := strings.Cut(err.Error(), "\n")
+		return Exit{Cause: Signalled, Code: 134, Detail: trap}
+	}
+	return Exit{}
+}
+
+// linearMemory is a module's memory, which is held to a limit, and grows in place where it can.
+type linearMemory struct {
+	limit, size uint64
+	refused     bool
+	reserved    []byte // nil where the system reserves none
+	grown       []byte
+}
+
+func (m *linearMemory) Allocate(_, most uint64) experimental.LinearMemory {
+	m.reserved = reserve(most)
+	m.grown = m.reserved[:0]
+	return m
+}
+
+func (m *linearMemory) Reallocate(size uint64) []byte {
+	if m.limit > 0 && size > m.limit {
+		// wazero lets only growth fail.
+		if m.refused = true; m.size > 0 {
+			return nil
+		}
+	}
+	if m.size = size; size <= uint64(cap(m.grown)) {
+		m.grown = m.grown[:size]
+	} else {
+		m.grown = append(m.grown, make([]byte, size-uint64(len(m.grown)))...)
+	}
+	return m.grown
+}
+
+// Free does nothing, as a module that exits is closed while its code still runs.
+func (*linearMemory) Free() {}
