@@ -70,6 +70,8 @@ type Experiment struct {
 	// Result may falsify each result before it is sent, and Report each report of evidence.
 	Result func(*wire.Result)
 	Report func(*wire.Report)
+	// Speed, unless 0, is advertised in place of the measured one.
+	Speed float64
 }
 
 // Defaults and limits of the configuration.

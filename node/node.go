@@ -143,7 +143,7 @@ func (n *Node) ad() (*wire.Ad, error) {
 	programs := sandbox.Programs()
 	n.tier, n.parts.SandboxTrouble = sandbox.Probe()
 	ad.Lends = &wire.Resources{Cpus: int32(*cfg.CPUs), Memory: int64(cfg.Memory), Disk: cmp.Or(int64(cfg.Disk), min(int64(DefaultDisk), free/2>>20<<20))}
-	ad.Speed, ad.Sandbox, ad.Software, ad.Programs = discovery.Speed(), string(n.tier), discovery.Software(programs), discovery.ProgramFilter(programs)
+	ad.Speed, ad.Sandbox, ad.Software, ad.Programs = cmp.Or(cfg.Experiment.Speed, discovery.Speed()), string(n.tier), discovery.Software(programs), discovery.ProgramFilter(programs)
 	return ad, err
 }
 
