@@ -65,7 +65,7 @@ func (d *diskWatch) finish(lastLook bool) (over bool) {
 	}
 	d.timer.Stop()
 	var sum tally
-	if lastLook {
+	if lastLook && !plainlyEmpty(d.work) {
 		sum.addTree(d.work)
 	}
 	over, d.limit = sum.bytes > d.limit, 0

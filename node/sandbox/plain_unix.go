@@ -112,3 +112,19 @@ func reserve(size uint64) []byte {
 }
 
 func unreserve(data []byte) { _ = syscall.Munmap(data) }
+
+// plainlyEmpty is a quick test that may miss an empty directory.
+func plainlyEmpty(dir string) bool {
+	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(fd)
+	var buf [2048]byte // room for . and .. and any third name
+	n, err := syscall.ReadDirent(fd, buf[:])
+	if err != nil {
+		return false
+	}
+	_, names, _ := syscall.ParseDirent(buf[:n], 1, nil)
+	return names == 0
+}

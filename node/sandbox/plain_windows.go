@@ -76,3 +76,5 @@ func ownCPU() time.Duration {
 // Windows charges for memory that is only set aside, so a module's grows on the heap.
 func reserve(uint64) []byte { return nil }
 func unreserve([]byte)      {}
+
+func plainlyEmpty(string) bool { return false }

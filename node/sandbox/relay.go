@@ -97,11 +97,40 @@ func (r *relay) reset() {
 		return
 	}
 	for _, l := range r.listeners {
-		l.Close()
+		r.retire(l)
 	}
 	time.AfterFunc(relayLinger, r.endTask)
 	r.listeners = nil
 	r.task, r.endTask = context.WithCancel(context.Background())
+}
+
+// retire closes a listener, but carries the connections that wait on it: a task may send and end at once.
+func (r *relay) retire(l *net.TCPListener) {
+	defer l.Close()
+	raw, err := l.SyscallConn()
+	if err != nil {
+		return
+	}
+	ctx, to := r.task, l.Addr().(*net.TCPAddr).AddrPort()
+	_ = raw.Control(func(listener uintptr) {
+		for range maxConnections {
+			fd, _, err := unix.Accept4(int(listener), unix.SOCK_CLOEXEC)
+			if err != nil {
+				return
+			}
+			file := os.NewFile(uintptr(fd), "task")
+			conn, err := net.FileConn(file)
+			if file.Close(); err != nil {
+				return
+			}
+			select {
+			case r.connections <- struct{}{}:
+				go r.carry(ctx, conn.(*net.TCPConn), to)
+			default:
+				conn.Close()
+			}
+		}
+	})
 }
 
 func (r *relay) adopt(socket *os.File) unix.Errno {
@@ -117,7 +146,7 @@ func (r *relay) adopt(socket *os.File) unix.Errno {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.listeners = append(r.listeners, l.(*net.TCPListener)); len(r.listeners) > maxListeners {
-		r.listeners[0].Close()
+		r.retire(r.listeners[0])
 		r.listeners = r.listeners[1:]
 	}
 	go r.accept(r.task, l, to)
@@ -132,14 +161,13 @@ func (r *relay) accept(ctx context.Context, l net.Listener, to netip.AddrPort) {
 			return
 		}
 		r.connections <- struct{}{}
-		go func() {
-			r.carry(ctx, conn.(*net.TCPConn), to)
-			<-r.connections
-		}()
+		go r.carry(ctx, conn.(*net.TCPConn), to)
 	}
 }
 
+// carry frees a place in connections when it is done.
 func (r *relay) carry(ctx context.Context, task *net.TCPConn, to netip.AddrPort) {
+	defer func() { <-r.connections }()
 	defer task.Close()
 	var far *net.TCPConn
 	if r.allows(to) { // again, as the machine may have moved to another network
