@@ -23,13 +23,13 @@ const (
 
 // An entry is a file, directory or link that tasks find in their directory.
 type entry struct {
-	source, dest string
-	mode         fs.FileMode
-	size         int64
-	modified     int64
-	link         string
-	shared       bool
-	tasks        []int32
+	source, dest   string
+	mode           fs.FileMode
+	size           int64
+	modified       int64
+	link           string
+	shared, secret bool
+	tasks          []int32
 }
 
 // A manifest collects what travels with a job.

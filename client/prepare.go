@@ -42,6 +42,8 @@ func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
 		func() error { return p.addItems(sources) },
 		p.makeRelative,
 		p.addNamed,
+		p.addImports,
+		func() error { return p.addSecrets(d.Secrets) },
 		p.checkPrograms,
 		spec.Validate,
 	} {
@@ -78,6 +80,31 @@ func (p *preparer) addItems(sources []string) error {
 		for pos, end := p.spec.FileTasks(i); pos < end; pos++ {
 			if err := p.add(source, p.spec.Files[i], pos); err != nil {
 				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addSecrets comes after all other inputs, so that a secret is one even where it travels for another reason too.
+func (p *preparer) addSecrets(secrets []job.Input) error {
+	for _, in := range secrets {
+		source, dest := job.Locate(p.base, in.Source), in.Dest
+		if !isFile(source) {
+			return fmt.Errorf("secret %q: no such file in %s", in.Source, p.base)
+		}
+		if dest == "" && filepath.IsLocal(in.Source) {
+			dest = filepath.ToSlash(in.Source)
+		} else if dest == "" || strings.HasSuffix(dest, "/") {
+			dest = path.Join(dest, filepath.Base(source))
+		}
+		if err := p.add(source, dest, everyTask); err != nil {
+			return err
+		}
+		for _, e := range p.entries {
+			if e.mode.IsRegular() && sameFile(e.source, source) {
+				e.secret, e.shared = true, true
+				p.named = slices.DeleteFunc(p.named, func(name string) bool { return name == e.dest })
 			}
 		}
 	}

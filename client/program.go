@@ -22,6 +22,8 @@ var (
 	shells  = []string{"sh", "bash", "dash", "ksh", "zsh"}
 )
 
+const wasmMagic = "\x00asm"
+
 func installed(name string) bool {
 	_, err := exec.LookPath(name)
 	return err == nil
@@ -69,6 +71,9 @@ func (p *preparer) checkPrograms() error {
 			return fmt.Errorf("the program %s is not a file in %s, and no input gives it", program, p.base)
 		}
 	}
+	if p.spec.Image != "" {
+		p.spec.OS, p.spec.Program = "", "" // The image brings its own system and programs.
+	}
 	return nil
 }
 
@@ -113,6 +118,9 @@ func (p *preparer) inspect(name string, e *entry, direct bool) error {
 		return err
 	}
 	switch system, arch := platform(e.source); {
+	case strings.HasPrefix(line, wasmMagic) && direct:
+		p.spec.WASI = true
+		return nil
 	case strings.HasPrefix(line, "\ufeff#!"):
 		return fmt.Errorf("%s starts with a byte order mark, which hides its #! line; save it as UTF-8 without one", name)
 	case strings.HasPrefix(line, "#!"):

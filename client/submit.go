@@ -53,7 +53,7 @@ type uploader struct {
 }
 
 func (u *uploader) upload(e *entry) error {
-	input := &apiv1.InputFile{Tasks: e.tasks, File: &apiv1.File{
+	input := &apiv1.InputFile{Tasks: e.tasks, Secret: e.secret, File: &apiv1.File{
 		Path: []byte(e.dest), Mode: uint32(e.mode.Perm()), Size: e.size, ModifiedUnixNano: e.modified,
 		Link: []byte(e.link), Dir: e.mode.IsDir(),
 	}}

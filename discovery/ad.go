@@ -25,7 +25,7 @@ func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
 	ad := new(wire.Ad)
 	author, err := signed.Open(ad)
 	lends := ad.GetLends()
-	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
+	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || lends.GetGpus() < 0 || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
 		err = errors.New("the ad has impossible figures")
 	}
 	return ad, author, err
@@ -54,16 +54,30 @@ func ProgramFilter(programs []string) []byte {
 	return filter
 }
 
-func hasProgram(ad *wire.Ad, name string) bool {
-	if len(ad.Programs) == 0 {
+func inFilter(filter []byte, name string) bool {
+	if len(filter) == 0 {
 		return false
 	}
-	for _, bit := range probes(name, len(ad.Programs)) {
-		if ad.Programs[bit/8]&(1<<(bit%8)) == 0 {
+	for _, bit := range probes(name, len(filter)) {
+		if filter[bit/8]&(1<<(bit%8)) == 0 {
 			return false
 		}
 	}
 	return true
+}
+
+// hasProgram reports whether a task that uses the shares would find the program.
+func hasProgram(ad *wire.Ad, shares []string, name string) bool {
+	return inFilter(ad.Programs, name) ||
+		slices.ContainsFunc(ad.Shares, func(s *wire.Share) bool { return slices.Contains(shares, s.Name) && inFilter(s.Programs, name) })
+}
+
+// ShareNames lists the folders that an ad offers.
+func ShareNames(ad *wire.Ad) (names []string) {
+	for _, s := range ad.Shares {
+		names = append(names, s.Name)
+	}
+	return names
 }
 
 var notable = []string{
@@ -95,10 +109,11 @@ func atLeast(attribute string, n float64, unit float64, suffix string) []string 
 }
 
 func cpuBuckets(n float64) []string    { return atLeast("cpus", n, 1, "") }
+func gpuBuckets(n float64) []string    { return atLeast("gpus", n, 1, "") }
 func memoryBuckets(n float64) []string { return atLeast("memory", n, 1<<30, "G") }
 
 // Buckets lists the buckets that an ad is in.
 func Buckets(ad *wire.Ad) []string {
 	return slices.Concat([]string{"os=" + ad.Os, "arch=" + ad.Arch, SiteBucket(ad.Site)},
-		cpuBuckets(float64(ad.GetLends().GetCpus())), memoryBuckets(float64(ad.GetLends().GetMemory())))
+		cpuBuckets(float64(ad.GetLends().GetCpus())), memoryBuckets(float64(ad.GetLends().GetMemory())), gpuBuckets(float64(ad.GetLends().GetGpus())))
 }

@@ -37,18 +37,26 @@ type attribute struct {
 }
 
 var attributes = map[string]attribute{
-	"name":     {cel.StringType, func(c Candidate) any { return c.Ad.Name }},
-	"site":     {cel.StringType, func(c Candidate) any { return c.Ad.Site }},
-	"os":       {cel.StringType, func(c Candidate) any { return c.Ad.Os }},
-	"arch":     {cel.StringType, func(c Candidate) any { return c.Ad.Arch }},
-	"sandbox":  {cel.StringType, func(c Candidate) any { return c.Ad.Sandbox }},
-	"cpus":     {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetCpus()) }},
-	"memory":   {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetMemory()) }},
-	"disk":     {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetDisk()) }},
-	"speed":    {cel.DoubleType, func(c Candidate) any { return c.Ad.Speed }},
-	"trust":    {cel.DoubleType, func(c Candidate) any { return c.Trust }},
-	"labels":   {cel.MapType(cel.StringType, cel.StringType), func(c Candidate) any { return c.Ad.Labels }},
-	"software": {cel.ListType(cel.StringType), func(c Candidate) any { return c.Ad.Software }},
+	"name":        {cel.StringType, func(c Candidate) any { return c.Ad.Name }},
+	"site":        {cel.StringType, func(c Candidate) any { return c.Ad.Site }},
+	"os":          {cel.StringType, func(c Candidate) any { return c.Ad.Os }},
+	"arch":        {cel.StringType, func(c Candidate) any { return c.Ad.Arch }},
+	"sandbox":     {cel.StringType, func(c Candidate) any { return c.Ad.Sandbox }},
+	"cpus":        {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetCpus()) }},
+	"memory":      {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetMemory()) }},
+	"disk":        {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetDisk()) }},
+	"speed":       {cel.DoubleType, func(c Candidate) any { return c.Ad.Speed }},
+	"trust":       {cel.DoubleType, func(c Candidate) any { return c.Trust }},
+	"labels":      {cel.MapType(cel.StringType, cel.StringType), func(c Candidate) any { return c.Ad.Labels }},
+	"runtimes":    {cel.ListType(cel.StringType), func(c Candidate) any { return c.Ad.Runtimes }},
+	"shares":      {cel.ListType(cel.StringType), func(c Candidate) any { return ShareNames(c.Ad) }},
+	"network":     {cel.StringType, func(c Candidate) any { return c.Ad.Network }},
+	"gpus":        {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetGpus()) }},
+	"gpu_name":    {cel.StringType, func(c Candidate) any { return c.Ad.GetGpu().GetName() }},
+	"gpu_driver":  {cel.StringType, func(c Candidate) any { return c.Ad.GetGpu().GetDriver() }},
+	"gpu_memory":  {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetGpu().GetMemory()) }},
+	"gpu_compute": {cel.DoubleType, func(c Candidate) any { return c.Ad.GetGpu().GetCompute() }},
+	"software":    {cel.ListType(cel.StringType), func(c Candidate) any { return c.Ad.Software }},
 }
 
 var units = map[string]types.Double{"KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}

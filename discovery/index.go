@@ -66,8 +66,11 @@ type Asker struct {
 	Trust []*wire.Rating
 }
 
-func (a Asker) servedBy(q *Query, id peer.ID, ad *wire.Ad) bool {
-	return a.Owner == "" || a.Owner == id && !q.kept || ad.Closed == ""
+func (a Asker) refusedBy(q *Query, id peer.ID, ad *wire.Ad) string {
+	if a.Owner == "" {
+		return ""
+	}
+	return q.Refusal(id, a.Owner, ad)
 }
 
 func (x *Index) candidates(a Asker) iter.Seq2[peer.ID, Candidate] {
@@ -99,7 +102,7 @@ type Match struct {
 func (x *Index) Matches(q *Query, a Asker) []Match {
 	var matches []Match
 	for id, c := range x.candidates(a) {
-		if a.servedBy(q, id, c.Ad) && q.Match(c) {
+		if a.refusedBy(q, id, c.Ad) == "" && q.Match(c) {
 			matches = append(matches, Match{id, c.Ad, q.Rank(c)})
 		}
 	}
@@ -112,7 +115,8 @@ func (x *Index) Len() int { return len(x.ids) }
 
 const maxValues = 5
 
-// Count says, clause by clause, how many nodes pass and what is on offer. The last count is of the nodes that are willing.
+// Count says, clause by clause, how many nodes pass and what is on offer. The last count is of the nodes that are willing,
+// with the reasons of those that fit and are not.
 func (x *Index) Count(q *Query, a Asker) []*wire.ClauseCount {
 	counts := make([]*wire.ClauseCount, len(q.clauses))
 	for i, cl := range q.clauses {
@@ -121,7 +125,7 @@ func (x *Index) Count(q *Query, a Asker) []*wire.ClauseCount {
 			counts[i].Attribute = cl.uses[0]
 		}
 	}
-	willing := &wire.ClauseCount{Text: "runs other nodes' jobs"}
+	willing := &wire.ClauseCount{Text: "is willing to run this job"}
 	for id, c := range x.candidates(a) {
 		for i, cl := range q.clauses {
 			if cl.pass(c) {
@@ -131,10 +135,10 @@ func (x *Index) Count(q *Query, a Asker) []*wire.ClauseCount {
 				offer(counts[i], value)
 			}
 		}
-		if a.servedBy(q, id, c.Ad) {
+		if why := a.refusedBy(q, id, c.Ad); why == "" {
 			willing.Passed++
-		} else {
-			offer(willing, c.Ad.Name+": "+c.Ad.Closed)
+		} else if q.Match(c) {
+			offer(willing, c.Ad.Name+": "+why)
 		}
 	}
 	return append(counts, willing)
@@ -150,6 +154,10 @@ func offer(count *wire.ClauseCount, value any) {
 	case string:
 		if len(count.Values) < maxValues && !slices.Contains(count.Values, value) {
 			count.Values = append(count.Values, value)
+		}
+	case []string:
+		for _, item := range value {
+			offer(count, item)
 		}
 	case map[string]string:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
@@ -177,7 +185,7 @@ func AddCounts(total, other []*wire.ClauseCount) {
 // Nearest says what is on offer for a clause, or returns "".
 func Nearest(count *wire.ClauseCount) string {
 	show := func(n float64) string {
-		if count.Attribute == "memory" || count.Attribute == "disk" {
+		if strings.HasSuffix(count.Attribute, "memory") || count.Attribute == "disk" {
 			return job.Size(n).String()
 		}
 		return fmt.Sprintf("%.4g", n)

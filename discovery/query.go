@@ -9,15 +9,17 @@ import (
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 )
 
 // Query is a request, compiled: clauses that must all hold, and a rank.
 type Query struct {
-	clauses []clause
-	rank    *expression
-	kept    bool
+	clauses      []clause
+	rank         *expression
+	kept, native bool
 }
 
 type clause struct {
@@ -28,17 +30,27 @@ type clause struct {
 	bucket string
 }
 
+// The runtimes that an ad may offer.
+const Native, WASI, Container = "native", "wasi", "container"
+
 // NeedsOf is what a job asks of a worker.
 func NeedsOf(spec *job.Spec) *wire.Needs {
+	runtime := Native
+	if spec.WASI {
+		runtime = WASI
+	} else if spec.Image != "" {
+		runtime = Container
+	}
 	return &wire.Needs{
-		Resources: &wire.Resources{Cpus: int32(max(1, spec.CPUs)), Memory: int64(spec.Memory), Disk: int64(spec.Disk)},
+		Resources: &wire.Resources{Cpus: int32(max(1, spec.CPUs)), Memory: int64(spec.Memory), Disk: int64(spec.Disk), Gpus: int32(spec.GPUs)},
 		Require:   spec.Require, Rank: spec.Rank, MinTrust: spec.MinTrust, Os: spec.OS, Arch: spec.Arch, Program: spec.Program,
+		Runtime: runtime, Network: spec.Network, Shares: spec.Use,
 	}
 }
 
 // Compile prepares a query. Its errors are fit for the user who wrote the expressions.
 func Compile(needs *wire.Needs) (*Query, error) {
-	q := &Query{kept: needs.GetKept()}
+	q := &Query{kept: needs.GetKept(), native: needs.GetRuntime() == Native}
 	minimum := func(attribute string, want float64, text, bucket string) {
 		if want > 0 {
 			pass := func(c Candidate) bool { return attributes[attribute].value(c).(float64) >= want }
@@ -57,11 +69,26 @@ func Compile(needs *wire.Needs) (*Query, error) {
 	minimum("cpus", cpus, fmt.Sprintf("cpus >= %d", r.GetCpus()), last(cpuBuckets(cpus)))
 	minimum("memory", memory, "memory >= "+job.Size(r.GetMemory()).String(), last(memoryBuckets(memory)))
 	minimum("disk", float64(r.GetDisk()), "disk >= "+job.Size(r.GetDisk()).String(), "")
+	// A worker holds inputs twice: in its cache, and in the task's directory.
+	minimum("disk", 2*float64(needs.GetInputBytes()), "disk >= "+job.Size(2*needs.GetInputBytes()).String()+" (twice the inputs)", "")
+	minimum("gpus", float64(r.GetGpus()), fmt.Sprintf("gpus >= %d", r.GetGpus()), last(gpuBuckets(float64(r.GetGpus()))))
 	minimum("trust", needs.GetMinTrust(), fmt.Sprintf("trust >= %g", needs.GetMinTrust()), "")
 	equal("os", needs.GetOs())
 	equal("arch", needs.GetArch())
+	holds := func(text, attribute string, pass func(*wire.Ad) bool) {
+		q.clauses = append(q.clauses, clause{text: text, uses: []string{attribute}, pass: func(c Candidate) bool { return pass(c.Ad) }})
+	}
+	if runtime := needs.GetRuntime(); runtime != "" && runtime != Native {
+		holds(fmt.Sprintf("%q in runtimes", runtime), "runtimes", func(ad *wire.Ad) bool { return slices.Contains(ad.Runtimes, runtime) })
+	}
+	if needs.GetNetwork() {
+		holds("its volunteer allows --network", "", func(ad *wire.Ad) bool { return ad.Network != "" })
+	}
+	for _, name := range needs.GetShares() {
+		holds(fmt.Sprintf("%q in shares", name), "shares", func(ad *wire.Ad) bool { return slices.Contains(ShareNames(ad), name) })
+	}
 	if program := needs.GetProgram(); program != "" {
-		q.clauses = append(q.clauses, clause{text: fmt.Sprintf("%q is installed", program), pass: func(c Candidate) bool { return hasProgram(c.Ad, program) }})
+		holds(fmt.Sprintf("%q is installed", program), "", func(ad *wire.Ad) bool { return hasProgram(ad, needs.Shares, program) })
 	}
 	if err := q.require(needs.GetRequire()); err != nil {
 		return nil, fmt.Errorf("bad requirement: %w", err)
@@ -167,4 +194,21 @@ func (qs *Queries) Compile(needs *wire.Needs) (*Query, error) {
 	q, err := Compile(needs)
 	qs.known[key] = q
 	return q, err
+}
+
+// Refusal says why a worker will not run the query's tasks for an owner, or returns "".
+func (q *Query) Refusal(worker, owner peer.ID, ad *wire.Ad) string {
+	switch {
+	case ad.Paused:
+		return "it is paused"
+	case worker == owner && !q.kept:
+		return ""
+	case ad.Closed != "":
+		return ad.Closed
+	case len(ad.Serves) > 0 && worker != owner && !slices.Contains(wire.PeerIDs(ad.Serves), owner):
+		return "it serves only certain nodes"
+	case q.native && ad.Sandbox == "none" && !slices.Contains(ad.Runtimes, Native):
+		return "it has no sandbox for native commands"
+	}
+	return ""
 }

@@ -146,8 +146,11 @@ func TestIndex(t *testing.T) {
 	for _, count := range index.Count(compiled(t, &wire.Needs{Require: "cpus > 9 && 9 < cpus && cpus < 3 && 3 >= cpus"}), Asker{Owner: "a"}) {
 		got = append(got, fmt.Sprint(count.Passed, " ", Nearest(count)))
 	}
-	if want := []string{"0 the most on offer is 8", "0 the most on offer is 8", "1 the least on offer is 2", "1 the least on offer is 2", `2 on offer: [": on battery"]`}; !slices.Equal(got, want) {
+	if want := []string{"0 the most on offer is 8", "0 the most on offer is 8", "1 the least on offer is 2", "1 the least on offer is 2", "2 "}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+	if willing := index.Count(compiled(t, new(wire.Needs)), Asker{Owner: "a"})[0]; !slices.Equal(willing.Values, []string{": on battery"}) {
+		t.Errorf("the nodes that fit and refuse are %v", willing)
 	}
 }
 
@@ -158,14 +161,14 @@ func TestProgramFilter(t *testing.T) {
 	}
 	ad, wrong := &wire.Ad{Programs: ProgramFilter(programs)}, 0
 	for _, name := range programs {
-		if !hasProgram(ad, name) {
+		if !hasProgram(ad, nil, name) {
 			t.Fatalf("%s is missing", name)
 		}
-		if hasProgram(ad, name+"x") {
+		if hasProgram(ad, nil, name+"x") {
 			wrong++
 		}
 	}
-	if wrong > 9 || hasProgram(new(wire.Ad), "sh") {
+	if wrong > 9 || hasProgram(new(wire.Ad), nil, "sh") {
 		t.Errorf("%d of 3000 absent programs are found, or one in an ad with none", wrong)
 	}
 }

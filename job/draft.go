@@ -21,6 +21,8 @@ type Draft struct {
 	// EachFile holds patterns. Each file that matches is an item, and travels with its task.
 	EachFile []string
 	Inputs   []Input
+	// Secrets are files that every task gets, and that no node keeps.
+	Secrets []Input
 }
 
 // Input is a file, a directory or a pattern of them that a task finds in its directory.

@@ -137,20 +137,29 @@ func (d *Draft) keys() readers {
 		"each":      d.readEach,
 
 		"inputs":  many(appended(&d.Inputs, ParseInput)),
+		"secrets": many(appended(&d.Secrets, ParseInput)),
 		"outputs": many(appended(&d.Outputs, ParseOutput)),
 		"out_dir": one(into(&d.OutDir)),
 		"stdout":  one(into(&d.Stdout)),
 		"stderr":  one(into(&d.Stderr)),
 
-		"cpus":      one(parsed(&d.CPUs, parseWhole)),
-		"memory":    one(d.Memory.Set),
-		"disk":      one(d.Disk.Set),
-		"timeout":   one(d.Timeout.Set),
-		"retries":   one(parsed(&d.Retries, parseWhole)),
-		"require":   one(into(&d.Require)),
-		"rank":      one(into(&d.Rank)),
-		"min_trust": one(parsed(&d.MinTrust, parseFraction)),
-		"estimate":  one(d.Estimate.Set),
+		"image":      one(into(&d.Image)),
+		"use":        many(onto(&d.Use)),
+		"network":    one(parsed(&d.Network, parseYesNo)),
+		"checkpoint": one(into(&d.Checkpoint)),
+
+		"gpus":       one(parsed(&d.GPUs, parseWhole)),
+		"processes":  one(parsed(&d.Processes, parseWhole)),
+		"max_output": one(d.MaxOutput.Set),
+		"cpus":       one(parsed(&d.CPUs, parseWhole)),
+		"memory":     one(d.Memory.Set),
+		"disk":       one(d.Disk.Set),
+		"timeout":    one(d.Timeout.Set),
+		"retries":    one(parsed(&d.Retries, parseWhole)),
+		"require":    one(into(&d.Require)),
+		"rank":       one(into(&d.Rank)),
+		"min_trust":  one(parsed(&d.MinTrust, parseFraction)),
+		"estimate":   one(d.Estimate.Set),
 	}
 }
 
@@ -273,6 +282,13 @@ func parseFileName(text string) (string, error) {
 		return "", errors.New("the file's name is empty")
 	}
 	return text, nil
+}
+
+func parseYesNo(text string) (yes bool, err error) {
+	if yaml.Unmarshal([]byte(text), &yes) != nil {
+		return false, fmt.Errorf("%q is not true or false", text)
+	}
+	return yes, nil
 }
 
 func parseWhole(text string) (int, error) {

@@ -23,6 +23,10 @@ type Limits struct {
 	CPUs   int  `json:"cpus,omitempty"`
 	Memory Size `json:"memory,omitempty"`
 	Disk   Size `json:"disk,omitempty"`
+	GPUs   int  `json:"gpus,omitempty"`
+	// Processes bounds a task's processes and threads, and MaxOutput its stdout and stderr together.
+	Processes int  `json:"processes,omitempty"`
+	MaxOutput Size `json:"max_output,omitempty"`
 	// Timeout bounds one attempt.
 	Timeout Duration `json:"timeout,omitempty"`
 	// Retries is how often a task whose command fails is run again.
@@ -47,6 +51,15 @@ type Spec struct {
 	// Program is the base name of a program that a worker must have installed.
 	Program string `json:"program,omitempty"`
 
+	// WASI says that the program is a WebAssembly module, and Image names a container image to run in. Otherwise it is native.
+	WASI  bool   `json:"wasi,omitempty"`
+	Image string `json:"image,omitempty"`
+	// Network asks for one, and Use for folders that a worker shares.
+	Network bool     `json:"network,omitempty"`
+	Use     []string `json:"use,omitempty"`
+	// Checkpoint is a directory in the task. It is saved when the task exits with CheckpointStatus, and the next attempt starts with it.
+	Checkpoint string `json:"checkpoint,omitempty"`
+
 	// A job has either a Command, which no shell sees, or a Shell script.
 	Command []string          `json:"command,omitempty"`
 	Shell   string            `json:"shell,omitempty"`
@@ -68,6 +81,12 @@ type Spec struct {
 
 	compiled *plan
 }
+
+// CheckpointStatus is the exit status by which a task says that its checkpoint is complete.
+const CheckpointStatus = 85
+
+// DefaultProcesses bounds a task that names no bound, for each of its cores.
+const DefaultProcesses = 1024
 
 // Output names files that a task must write.
 type Output struct {
@@ -151,7 +170,7 @@ func (s *Spec) Task(pos int, jobID string, attempt int) Task {
 	p, v := s.plan(), values{s, pos, jobID, attempt}
 	t := Task{
 		Argv: make([]string, len(p.argv)),
-		Env:  make([]string, 0, 5+len(threadVariables)+len(p.env)+len(p.passed)),
+		Env:  make([]string, 0, 7+len(threadVariables)+len(p.env)+len(p.passed)),
 	}
 	for i, arg := range p.argv {
 		t.Argv[i] = arg.expand(v, nil)
@@ -164,10 +183,17 @@ func (s *Spec) Task(pos int, jobID string, attempt int) Task {
 		"PEERGRID_ATTEMPT="+strconv.Itoa(attempt),
 		"PEERGRID_CPUS="+cpus,
 	)
+	if s.Checkpoint != "" {
+		t.Env = append(t.Env, "PEERGRID_CHECKPOINT="+path.Clean(s.Checkpoint))
+	}
 	for _, name := range threadVariables {
 		if _, set := s.Env[name]; !set {
 			t.Env = append(t.Env, name+"="+cpus)
 		}
+	}
+	// Python's caches would come back as outputs.
+	if _, set := s.Env["PYTHONDONTWRITEBYTECODE"]; !set {
+		t.Env = append(t.Env, "PYTHONDONTWRITEBYTECODE=1")
 	}
 	for _, pair := range p.env {
 		t.Env = append(t.Env, pair.expand(v, nil))
@@ -180,5 +206,8 @@ func (s *Spec) Task(pos int, jobID string, attempt int) Task {
 	}
 	return t
 }
+
+// EscapeGlob gives the pattern that matches just the name.
+func EscapeGlob(name string) string { return globEscaper.Replace(name) }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`, `,`, `\,`)

@@ -33,7 +33,9 @@ const (
 	maxOutputs    = 1000
 	maxName       = 200
 	maxExpression = 4096
-	maxCPUs       = 65536
+	maxCPUs       = 4096
+	maxGPUs       = 64
+	maxProcesses  = 1 << 20
 	maxRetries    = 1000
 )
 
@@ -46,6 +48,10 @@ func (l Limits) Validate() error {
 		return fmt.Errorf("cpus is %d; it must be from 1 to %d", l.CPUs, maxCPUs)
 	case l.Memory < 0 || l.Disk < 0 || l.Memory > 8*PiB || l.Disk > 8*PiB:
 		return errors.New("memory and disk must be from 0 to 8PiB")
+	case l.GPUs < 0 || l.GPUs > maxGPUs:
+		return fmt.Errorf("gpus is %d; it must be from 0 to %d", l.GPUs, maxGPUs)
+	case l.Processes < 0 || l.Processes > maxProcesses || l.MaxOutput < 0:
+		return fmt.Errorf("processes must be from 1 to %d, and max-output cannot be negative", maxProcesses)
 	case l.Timeout < 0 || l.Estimate < 0:
 		return errors.New("timeout and estimate cannot be negative")
 	case l.Retries < 0 || l.Retries > maxRetries:
@@ -61,7 +67,7 @@ func (l Limits) Validate() error {
 // Validate checks the job and prepares it for Task. It must not run at the same time as any other method.
 func (s *Spec) Validate() error {
 	s.compiled = nil
-	if err := cmp.Or(s.Limits.Validate(), s.validateText(), s.validateItems()); err != nil {
+	if err := cmp.Or(s.Limits.Validate(), s.validateText(), s.validateRuntime(), s.validateItems()); err != nil {
 		return err
 	}
 	p, err := s.compile()

@@ -8,9 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/discovery"
-	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/node/sandbox"
 	"github.com/peergrid/peergrid/overlay"
 )
 
@@ -27,7 +25,8 @@ func (n *Node) chores(ctx context.Context) {
 		if err := n.claim.renew(); err != nil {
 			n.cfg.Log.Warn("cannot renew the hold on the directory", "error", err)
 		}
-		n.checkLending()
+		n.volunteer.observe(len(n.parts.Worker.Status().Work) > 0)
+		n.lend()
 		super := n.parts.Member.Super().Author()
 		if starved++; super == "" || !n.passedOver(ctx, super) {
 			starved = 0
@@ -40,22 +39,6 @@ func (n *Node) chores(ctx context.Context) {
 			n.parts.Member.Shun(super, "it leaves this node's tasks waiting beside idle workers")
 		}
 	}
-}
-
-// checkLending closes the worker to others while the machine should not serve them.
-func (n *Node) checkLending() {
-	battery, why := discovery.OnBattery(), ""
-	switch {
-	case n.db.Room(2*store.Reserve) != nil:
-		why = "its disk is nearly full"
-	case n.cfg.AlwaysLend || *n.cfg.CPUs == 0:
-	case n.tier == sandbox.None:
-		why = "it has no sandbox"
-	case battery:
-		why = "it is on battery"
-	}
-	n.parts.Member.SetBattery(battery)
-	n.parts.Worker.SetClosed(why)
 }
 
 // passedOver reports whether the node's demand has long gone unserved while a worker could take it.

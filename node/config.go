@@ -15,7 +15,6 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 
-	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
@@ -30,9 +29,8 @@ type Config struct {
 	Join string
 
 	// Name defaults to the host name.
-	Name   string
-	Site   string
-	Labels map[string]string
+	Name string
+	Site string
 	// Role is "auto", the default, "super" or "member".
 	Role string
 
@@ -43,11 +41,7 @@ type Config struct {
 	// RelayBandwidth caps the bytes per second relayed for others.
 	RelayBandwidth job.Size
 
-	// CPUs defaults to half the machine's, and so does Memory.
-	CPUs         *int
-	Memory, Disk job.Size
-	// AlwaysLend lends also on battery, and without a sandbox. It is for networks that are all one user's.
-	AlwaysLend bool
+	Lending
 
 	// Keeper lets other members hand this node their jobs.
 	Keeper bool
@@ -78,8 +72,6 @@ type Experiment struct {
 const (
 	DefaultRelayBandwidth = 16 * job.MiB
 	DefaultMaxMembers     = 128
-	// DefaultDisk is lent, or half the free space if that is less.
-	DefaultDisk = 20 * job.GiB
 
 	maxName, maxLabels, maxLabel = 64, 64, 256
 	mostMembers                  = 1024
@@ -103,25 +95,20 @@ func checkText(what, text string, limit int) error {
 	return nil
 }
 
-func (c Config) settle() (s settings, err error) {
-	machine, err := discovery.Probe()
-	if err != nil {
-		return s, fmt.Errorf("measuring the machine: %w", err)
-	}
+func (c Config) settle() (s settings, _ error) {
 	hostname, _ := os.Hostname() // A node without one is called "node".
 	hostname, _, _ = strings.Cut(hostname, ".")
 	c.Name, c.Log = cmp.Or(c.Name, hostname, "node"), cmp.Or(c.Log, slog.New(slog.DiscardHandler))
-	c.CPUs, c.MaxIntake = cmp.Or(c.CPUs, new(max(1, machine.CPUs/2))), cmp.Or(c.MaxIntake, new(-1))
-	c.Memory = cmp.Or(c.Memory, job.Size(machine.Memory/2>>20<<20))
+	c.MaxIntake = cmp.Or(c.MaxIntake, new(-1))
 	c.RelayBandwidth, c.MaxMembers = cmp.Or(c.RelayBandwidth, DefaultRelayBandwidth), cmp.Or(c.MaxMembers, DefaultMaxMembers)
 	s.Config = c
-	if err := s.check(machine); err != nil {
+	if err := s.check(); err != nil {
 		return s, &ConfigError{err}
 	}
 	return s, nil
 }
 
-func (s *settings) check(machine discovery.Machine) (err error) {
+func (s *settings) check() (err error) {
 	pin, ok := wire.Pin_value["PIN_"+strings.ToUpper(cmp.Or(s.Role, "auto"))]
 	s.pin = wire.Pin(pin)
 	switch {
@@ -129,21 +116,12 @@ func (s *settings) check(machine discovery.Machine) (err error) {
 		return errors.New("a node needs a directory")
 	case !ok:
 		return fmt.Errorf("the role %q is not auto, super or member", s.Role)
-	case *s.CPUs < 0 || *s.CPUs > wire.MaxCPUs:
-		return fmt.Errorf("cannot lend %d cores: give 0 to %d", *s.CPUs, wire.MaxCPUs)
-	case int64(s.Memory) > machine.Memory:
-		return fmt.Errorf("cannot lend %s of memory: this machine has %s", s.Memory, job.Size(machine.Memory>>20<<20))
 	case s.MaxMembers < 2 || s.MaxMembers > mostMembers:
 		return fmt.Errorf("a grid's size limit is from 2 to %d, not %d", mostMembers, s.MaxMembers)
 	case s.RelayBandwidth < 64*job.KiB:
 		return errors.New("the relay bandwidth must be at least 64K, since members' heartbeats depend on it")
-	case len(s.Labels) > maxLabels:
-		return fmt.Errorf("a node has at most %d labels", maxLabels)
 	}
 	err = errors.Join(checkText("name", s.Name, maxName), checkText("site", s.Site, maxName))
-	for key, value := range s.Labels {
-		err = errors.Join(err, checkText("label", key+"="+value, maxLabel))
-	}
 	for _, address := range s.Announce {
 		err = errors.Join(err, overlay.CheckAnnounce(address))
 	}

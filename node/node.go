@@ -2,13 +2,11 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +22,6 @@ import (
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
-	"github.com/peergrid/peergrid/node/sandbox"
 	"github.com/peergrid/peergrid/node/superpeer"
 	"github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
@@ -35,14 +32,14 @@ const gridWait = 5 * time.Second
 
 // Node is a running node.
 type Node struct {
-	cfg      settings
-	claim    *claim
-	db       *store.Store
-	versions *wire.Versions
-	tier     sandbox.Tier
-	parts    api.Parts
-	super    *superpeer.Service
-	server   *api.Server
+	cfg       settings
+	claim     *claim
+	db        *store.Store
+	versions  *wire.Versions
+	volunteer *volunteer
+	parts     api.Parts
+	super     *superpeer.Service
+	server    *api.Server
 
 	// undo is what Close does, last first.
 	undo    []func() error
@@ -60,7 +57,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if n.cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{n.openStore, n.openHost, n.assemble, n.connect, n.run} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openVolunteer, n.openHost, n.assemble, n.connect, n.run} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.Close())
 		}
@@ -97,11 +94,7 @@ func (n *Node) assemble(context.Context) (err error) {
 		return err
 	}
 	n.onClose(directory.Close)
-	ad, err := n.ad()
-	if err != nil {
-		return err
-	}
-	card := &wire.Card{Name: cfg.Name, Site: cfg.Site, Pin: cfg.pin, Cpus: ad.Lends.Cpus, Memory: ad.Lends.Memory, Keeper: cfg.Keeper}
+	card := &wire.Card{Name: cfg.Name, Site: cfg.Site, Pin: cfg.pin, Keeper: cfg.Keeper}
 	if p.Member, err = member.New(p.Host, n.db, n.versions, card, log); err != nil {
 		return err
 	}
@@ -110,10 +103,10 @@ func (n *Node) assemble(context.Context) (err error) {
 	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, cfg.Experiment.Report, log); err != nil {
 		return err
 	}
-	if p.Owner, err = owner.New(cfg.Dir, p.Host, n.db, n.versions, p.Opinions, log); err != nil {
+	if p.Owner, err = owner.New(cfg.Dir, cfg.Name, p.Host, n.db, n.versions, p.Opinions, log); err != nil {
 		return err
 	}
-	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Ad: ad, Tier: n.tier, Versions: n.versions, Falsify: cfg.Experiment.Result}, p.Host, n.db, log); err != nil {
+	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Lending: n.volunteer.lending(), Versions: n.versions, Falsify: cfg.Experiment.Result}, p.Host, n.db, log); err != nil {
 		return err
 	}
 	n.onClose(func() error {
@@ -121,30 +114,15 @@ func (n *Node) assemble(context.Context) (err error) {
 		p.Owner.Close()
 		return nil
 	})
-	p.Host.ServeBlobs(func(name string) (store.Shelf, bool) {
+	p.Host.ServeBlobs(func(name string) (overlay.Shelf, bool) {
 		if shelf, ok := p.Owner.Shelf(name); ok {
 			return shelf, true
 		}
 		return p.Worker.Shelf(name)
 	})
-	p.Store, p.Keeper, p.Stop = n.db, cfg.Keeper, func() { go n.Close() }
+	p.Store, p.Keeper, p.Volunteer, p.Stop = n.db, cfg.Keeper, controls{n}, func() { go n.Close() }
 	n.server, err = api.NewServer(n.parts)
 	return err
-}
-
-// ad describes what the node lends.
-func (n *Node) ad() (*wire.Ad, error) {
-	cfg := n.cfg
-	ad := &wire.Ad{Name: cfg.Name, Site: cfg.Site, Labels: cfg.Labels, Os: runtime.GOOS, Arch: runtime.GOARCH, Speed: 1, Lends: new(wire.Resources)}
-	if *cfg.CPUs == 0 {
-		return ad, nil
-	}
-	free, err := n.db.Free()
-	programs := sandbox.Programs()
-	n.tier, n.parts.SandboxTrouble = sandbox.Probe()
-	ad.Lends = &wire.Resources{Cpus: int32(*cfg.CPUs), Memory: int64(cfg.Memory), Disk: cmp.Or(int64(cfg.Disk), min(int64(DefaultDisk), free/2>>20<<20))}
-	ad.Speed, ad.Sandbox, ad.Software, ad.Programs = cmp.Or(cfg.Experiment.Speed, discovery.Speed()), string(n.tier), discovery.Software(programs), discovery.ProgramFilter(programs)
-	return ad, err
 }
 
 func (n *Node) run(start context.Context) error {
@@ -152,7 +130,7 @@ func (n *Node) run(start context.Context) error {
 	ctx, stop := context.WithCancel(context.Background())
 	var tasks sync.WaitGroup
 	inGrid := make(chan struct{}, 1)
-	n.checkLending()
+	n.lend()
 	p.Owner.Start()
 	tasks.Go(func() { p.Opinions.Run(ctx) })
 	tasks.Go(func() { n.chores(ctx) })

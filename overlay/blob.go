@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
@@ -26,13 +27,44 @@ const (
 	minWindow, maxWindow = 64 << 10, 16 << 20
 )
 
+// Shelf is a shelf as transfers use it.
+type Shelf struct {
+	store.Shelf
+	// Pace, if set, caps the bytes per second sent from it and fetched to it. Its burst must be at least PaceBurst.
+	Pace *rate.Limiter
+}
+
+func (s Shelf) paced(ctx context.Context, r io.Reader) io.Reader {
+	if s.Pace == nil || s.Pace.Limit() == rate.Inf {
+		return r
+	}
+	return pacedReader{ctx, r, s.Pace}
+}
+
+// PaceBurst is the most that is read at once under a cap.
+const PaceBurst = 16 << 10
+
+type pacedReader struct {
+	ctx  context.Context
+	from io.Reader
+	pace *rate.Limiter
+}
+
+func (r pacedReader) Read(p []byte) (int, error) {
+	n, err := r.from.Read(p[:min(len(p), PaceBurst)])
+	if err == nil {
+		err = r.pace.WaitN(r.ctx, n)
+	}
+	return n, err
+}
+
 // Grant lets a peer fetch from one of this node's shelves.
 func (h *Host) Grant(to peer.ID, shelf string, life time.Duration) *wire.Signed {
 	return h.Key.Sign(&wire.Grant{Peer: []byte(to), Shelf: shelf, ExpiresUnix: time.Now().Add(life).Unix()})
 }
 
 // ServeBlobs sends blobs to peers that show a grant. Find returns the shelf that a grant names.
-func (h *Host) ServeBlobs(find func(shelf string) (store.Shelf, bool)) {
+func (h *Host) ServeBlobs(find func(name string) (Shelf, bool)) {
 	h.shelves = find
 	h.Handle(blobProtocol, func(s *Stream) {
 		var ask wire.Fetch
@@ -54,7 +86,7 @@ func (h *Host) ServeBlobs(find func(shelf string) (store.Shelf, bool)) {
 }
 
 // granted finds the shelf that a peer may fetch from, and checks that all that it asks for is there.
-func (h *Host) granted(asker peer.ID, ask *wire.Fetch) (store.Shelf, error) {
+func (h *Host) granted(asker peer.ID, ask *wire.Fetch) (Shelf, error) {
 	var grant wire.Grant
 	by, err := ask.Grant.Open(&grant)
 	shelf, ok := h.shelves(grant.Shelf)
@@ -86,19 +118,19 @@ func (h *Host) copyOwn(ctx context.Context, ask *wire.Fetch, to *store.Batch) er
 	return nil
 }
 
-func (h *Host) download(ctx context.Context, from *wire.Contact, ask *wire.Fetch, to *store.Batch) error {
+func (h *Host) download(ctx context.Context, from *wire.Contact, ask *wire.Fetch, shelf Shelf, to *store.Batch) error {
 	t := &transfer{ctx: ctx, host: h, from: from, ask: ask}
 	defer t.close()
 	for _, b := range ask.Blobs {
-		if _, err := to.Add(t, b.Size, b.Hash); err != nil {
+		if _, err := to.Add(shelf.paced(ctx, t), b.Size, b.Hash); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func send(s *Stream, shelf store.Shelf, ask *wire.Fetch) error {
-	out := bufio.NewWriterSize(&creditWriter{stream: s}, 256<<10)
+func send(s *Stream, shelf Shelf, ask *wire.Fetch) error {
+	out := bufio.NewWriterSize(&creditWriter{stream: s}, minWindow)
 	skip := ask.Skip
 	for _, b := range ask.Blobs {
 		if skip >= b.Size {
@@ -110,7 +142,7 @@ func send(s *Stream, shelf store.Shelf, ask *wire.Fetch) error {
 			return err
 		}
 		if _, err = io.CopyN(io.Discard, r, skip); err == nil {
-			_, err = io.CopyN(out, r, b.Size-skip)
+			_, err = io.CopyN(out, shelf.paced(s.host.ctx, r), b.Size-skip)
 		}
 		r.Close()
 		if err != nil {
@@ -145,14 +177,14 @@ func (w *creditWriter) Write(p []byte) (written int, err error) {
 }
 
 // Fetch puts on the shelf those of the blobs that it lacks, checking each against its hash.
-func (h *Host) Fetch(ctx context.Context, from *wire.Contact, grant *wire.Signed, blobs []*wire.Blob, shelf store.Shelf) error {
+func (h *Host) Fetch(ctx context.Context, from *wire.Contact, grant *wire.Signed, blobs []*wire.Blob, shelf Shelf) error {
 	batch := shelf.Batch()
 	for chunk := range slices.Chunk(shelf.Missing(blobs), maxFetch) {
 		var err error
 		if ask := (&wire.Fetch{Grant: grant, Blobs: chunk}); from.Peer() == h.ID() {
 			err = h.copyOwn(ctx, ask, batch)
 		} else {
-			err = h.download(ctx, from, ask, batch)
+			err = h.download(ctx, from, ask, shelf, batch)
 		}
 		if err != nil {
 			return err

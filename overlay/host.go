@@ -23,7 +23,6 @@ import (
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 
-	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
@@ -70,7 +69,7 @@ type Host struct {
 	changed    chan struct{}
 	neighbours chan *wire.Contact
 	puncher    *holepunch.Service
-	shelves    func(string) (store.Shelf, bool)
+	shelves    func(string) (Shelf, bool)
 	handlers   sync.Map // protocol.ID to func(*Stream), for streams from the node to itself
 }
 

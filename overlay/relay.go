@@ -21,19 +21,18 @@ import (
 )
 
 const (
-	relayTag    = "relay"
-	slotTag     = "slot"
-	relayBuffer = 16 << 10
-	slotLife    = time.Hour
-	slotRetry   = 5 * time.Second
+	relayTag  = "relay"
+	slotTag   = "slot"
+	slotLife  = time.Hour
+	slotRetry = 5 * time.Second
 )
 
 // startRelay makes the node a relay for members, and lets it punch holes.
 func (h *Host) startRelay() error {
-	limiter := rate.NewLimiter(rate.Limit(h.cfg.RelayRate), int(max(h.cfg.RelayRate/10, relayBuffer)))
+	limiter := rate.NewLimiter(rate.Limit(h.cfg.RelayRate), int(max(h.cfg.RelayRate/10, PaceBurst)))
 	// No limits on a circuit: tasks, files and gossip all use it, and libp2p keeps them off a limited one.
 	service, err := relay.New(meteredHost{h.p2p, h.ctx, limiter}, relay.WithACL(relayACL{h}), relay.WithResources(relay.Resources{
-		ReservationTTL: slotLife, BufferSize: relayBuffer, MaxCircuits: maxStreamsPerPeer / 2,
+		ReservationTTL: slotLife, BufferSize: PaceBurst, MaxCircuits: maxStreamsPerPeer / 2,
 		MaxReservations: maxConnections, MaxReservationsPerIP: maxPerAddress, MaxReservationsPerASN: maxConnections,
 	}))
 	if err != nil {
@@ -93,11 +92,7 @@ type meteredStream struct {
 }
 
 func (s meteredStream) Read(p []byte) (int, error) {
-	n, err := s.Stream.Read(p[:min(len(p), relayBuffer)])
-	if err == nil {
-		err = s.host.limiter.WaitN(s.host.ctx, n)
-	}
-	return n, err
+	return pacedReader{s.host.ctx, s.Stream, s.host.limiter}.Read(p)
 }
 
 // slots are the relays that this node can be reached through.

@@ -101,7 +101,7 @@ func TestChoices(t *testing.T) {
 }
 
 func resources(t *rapid.T, most int64) Resources {
-	return Resources{rapid.Int64Range(1, most).Draw(t, "cpus"), rapid.Int64Range(0, most).Draw(t, "memory"), rapid.Int64Range(0, most).Draw(t, "disk")}
+	return Resources{rapid.Int64Range(1, most).Draw(t, "cpus"), rapid.Int64Range(0, most).Draw(t, "memory"), rapid.Int64Range(0, most).Draw(t, "disk"), 0}
 }
 
 // With no horizon, all that is granted starts at once.

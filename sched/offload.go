@@ -25,7 +25,7 @@ func (c Class) Backlog(workers []*Timeline, capacity []Resources) Backlog {
 }
 
 func (r Resources) timesIn(room Resources) int64 {
-	return min(room.CPUs/max(1, r.CPUs), share(room.Memory, r.Memory), share(room.Disk, r.Disk))
+	return min(room.CPUs/max(1, r.CPUs), share(room.Memory, r.Memory), share(room.Disk, r.Disk), share(room.GPUs, r.GPUs))
 }
 
 func share(room, need int64) int64 {

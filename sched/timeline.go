@@ -11,21 +11,21 @@ import (
 const UnknownSeconds = 60.0
 
 // Resources is an amount of a worker.
-type Resources struct{ CPUs, Memory, Disk int64 }
+type Resources struct{ CPUs, Memory, Disk, GPUs int64 }
 
 // Fits reports whether r is within room.
 func (r Resources) Fits(room Resources) bool {
-	return r.CPUs <= room.CPUs && r.Memory <= room.Memory && r.Disk <= room.Disk
+	return r.CPUs <= room.CPUs && r.Memory <= room.Memory && r.Disk <= room.Disk && r.GPUs <= room.GPUs
 }
 
 // Plus adds two amounts.
 func (r Resources) Plus(o Resources) Resources {
-	return Resources{r.CPUs + o.CPUs, r.Memory + o.Memory, r.Disk + o.Disk}
+	return Resources{r.CPUs + o.CPUs, r.Memory + o.Memory, r.Disk + o.Disk, r.GPUs + o.GPUs}
 }
 
 // Minus takes o from r.
 func (r Resources) Minus(o Resources) Resources {
-	return Resources{r.CPUs - o.CPUs, r.Memory - o.Memory, r.Disk - o.Disk}
+	return Resources{r.CPUs - o.CPUs, r.Memory - o.Memory, r.Disk - o.Disk, r.GPUs - o.GPUs}
 }
 
 // Timeline predicts a worker that starts its tasks in the order that they came, each as soon as it fits.

@@ -40,6 +40,10 @@ const (
 	NodeServiceStatusProcedure = "/peergrid.api.v1.NodeService/Status"
 	// NodeServiceDownProcedure is the fully-qualified name of the NodeService's Down RPC.
 	NodeServiceDownProcedure = "/peergrid.api.v1.NodeService/Down"
+	// NodeServicePauseProcedure is the fully-qualified name of the NodeService's Pause RPC.
+	NodeServicePauseProcedure = "/peergrid.api.v1.NodeService/Pause"
+	// NodeServiceResumeProcedure is the fully-qualified name of the NodeService's Resume RPC.
+	NodeServiceResumeProcedure = "/peergrid.api.v1.NodeService/Resume"
 	// NodeServiceInviteProcedure is the fully-qualified name of the NodeService's Invite RPC.
 	NodeServiceInviteProcedure = "/peergrid.api.v1.NodeService/Invite"
 	// NodeServiceRevokeProcedure is the fully-qualified name of the NodeService's Revoke RPC.
@@ -81,6 +85,9 @@ type NodeServiceClient interface {
 	Status(context.Context, *emptypb.Empty) (*NodeStatus, error)
 	// Down hands over the node's duties and stops it.
 	Down(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
+	// Pause stops lending, and freezes the running tasks at once. It lasts across restarts.
+	Pause(context.Context, *emptypb.Empty) (*NodeStatus, error)
+	Resume(context.Context, *emptypb.Empty) (*NodeStatus, error)
 	Invite(context.Context, *InviteRequest) (*Invitation, error)
 	// Revoke expels a node, or an invite and every node that joined by it.
 	Revoke(context.Context, *NodeRef) (*Revoked, error)
@@ -114,6 +121,18 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			httpClient,
 			baseURL+NodeServiceDownProcedure,
 			connect.WithSchema(nodeServiceMethods.ByName("Down")),
+			connect.WithClientOptions(opts...),
+		),
+		pause: connect.NewClient[emptypb.Empty, NodeStatus](
+			httpClient,
+			baseURL+NodeServicePauseProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("Pause")),
+			connect.WithClientOptions(opts...),
+		),
+		resume: connect.NewClient[emptypb.Empty, NodeStatus](
+			httpClient,
+			baseURL+NodeServiceResumeProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("Resume")),
 			connect.WithClientOptions(opts...),
 		),
 		invite: connect.NewClient[InviteRequest, Invitation](
@@ -165,6 +184,8 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 type nodeServiceClient struct {
 	status    *connect.Client[emptypb.Empty, NodeStatus]
 	down      *connect.Client[emptypb.Empty, emptypb.Empty]
+	pause     *connect.Client[emptypb.Empty, NodeStatus]
+	resume    *connect.Client[emptypb.Empty, NodeStatus]
 	invite    *connect.Client[InviteRequest, Invitation]
 	revoke    *connect.Client[NodeRef, Revoked]
 	nameAdmin *connect.Client[NodeRef, Node]
@@ -186,6 +207,24 @@ func (c *nodeServiceClient) Status(ctx context.Context, req *emptypb.Empty) (*No
 // Down calls peergrid.api.v1.NodeService.Down.
 func (c *nodeServiceClient) Down(ctx context.Context, req *emptypb.Empty) (*emptypb.Empty, error) {
 	response, err := c.down.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Pause calls peergrid.api.v1.NodeService.Pause.
+func (c *nodeServiceClient) Pause(ctx context.Context, req *emptypb.Empty) (*NodeStatus, error) {
+	response, err := c.pause.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Resume calls peergrid.api.v1.NodeService.Resume.
+func (c *nodeServiceClient) Resume(ctx context.Context, req *emptypb.Empty) (*NodeStatus, error) {
+	response, err := c.resume.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -260,6 +299,9 @@ type NodeServiceHandler interface {
 	Status(context.Context, *emptypb.Empty) (*NodeStatus, error)
 	// Down hands over the node's duties and stops it.
 	Down(context.Context, *emptypb.Empty) (*emptypb.Empty, error)
+	// Pause stops lending, and freezes the running tasks at once. It lasts across restarts.
+	Pause(context.Context, *emptypb.Empty) (*NodeStatus, error)
+	Resume(context.Context, *emptypb.Empty) (*NodeStatus, error)
 	Invite(context.Context, *InviteRequest) (*Invitation, error)
 	// Revoke expels a node, or an invite and every node that joined by it.
 	Revoke(context.Context, *NodeRef) (*Revoked, error)
@@ -289,6 +331,18 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 		NodeServiceDownProcedure,
 		svc.Down,
 		connect.WithSchema(nodeServiceMethods.ByName("Down")),
+		connect.WithHandlerOptions(opts...),
+	)
+	nodeServicePauseHandler := connect.NewUnaryHandlerSimple(
+		NodeServicePauseProcedure,
+		svc.Pause,
+		connect.WithSchema(nodeServiceMethods.ByName("Pause")),
+		connect.WithHandlerOptions(opts...),
+	)
+	nodeServiceResumeHandler := connect.NewUnaryHandlerSimple(
+		NodeServiceResumeProcedure,
+		svc.Resume,
+		connect.WithSchema(nodeServiceMethods.ByName("Resume")),
 		connect.WithHandlerOptions(opts...),
 	)
 	nodeServiceInviteHandler := connect.NewUnaryHandlerSimple(
@@ -339,6 +393,10 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 			nodeServiceStatusHandler.ServeHTTP(w, r)
 		case NodeServiceDownProcedure:
 			nodeServiceDownHandler.ServeHTTP(w, r)
+		case NodeServicePauseProcedure:
+			nodeServicePauseHandler.ServeHTTP(w, r)
+		case NodeServiceResumeProcedure:
+			nodeServiceResumeHandler.ServeHTTP(w, r)
 		case NodeServiceInviteProcedure:
 			nodeServiceInviteHandler.ServeHTTP(w, r)
 		case NodeServiceRevokeProcedure:
@@ -368,6 +426,14 @@ func (UnimplementedNodeServiceHandler) Status(context.Context, *emptypb.Empty) (
 
 func (UnimplementedNodeServiceHandler) Down(context.Context, *emptypb.Empty) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.NodeService.Down is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) Pause(context.Context, *emptypb.Empty) (*NodeStatus, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.NodeService.Pause is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) Resume(context.Context, *emptypb.Empty) (*NodeStatus, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.NodeService.Resume is not implemented"))
 }
 
 func (UnimplementedNodeServiceHandler) Invite(context.Context, *InviteRequest) (*Invitation, error) {

@@ -53,11 +53,23 @@ type NodeStatus struct {
 	Sandbox string `protobuf:"bytes,17,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Running int32  `protobuf:"varint,18,opt,name=running,proto3" json:"running,omitempty"`
 	// What a volunteer should know, such as why nothing is lent.
-	Notes         []string `protobuf:"bytes,19,rep,name=notes,proto3" json:"notes,omitempty"`
-	Pid           int32    `protobuf:"varint,20,opt,name=pid,proto3" json:"pid,omitempty"`
-	Version       string   `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Notes    []string `protobuf:"bytes,19,rep,name=notes,proto3" json:"notes,omitempty"`
+	Pid      int32    `protobuf:"varint,20,opt,name=pid,proto3" json:"pid,omitempty"`
+	Version  string   `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
+	Gpus     int32    `protobuf:"varint,22,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	Runtimes []string `protobuf:"bytes,23,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
+	Shares   []string `protobuf:"bytes,24,rep,name=shares,proto3" json:"shares,omitempty"`
+	Paused   bool     `protobuf:"varint,25,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Whose tasks run here.
+	Work []*Work `protobuf:"bytes,26,rep,name=work,proto3" json:"work,omitempty"`
+	// Why none does; empty if some do.
+	Idle string `protobuf:"bytes,27,opt,name=idle,proto3" json:"idle,omitempty"`
+	// What the machine has given other nodes: tasks run, the processor time that they used, and the core time that they held.
+	GivenTasks       int64   `protobuf:"varint,28,opt,name=given_tasks,json=givenTasks,proto3" json:"given_tasks,omitempty"`
+	GivenCpuSeconds  float64 `protobuf:"fixed64,29,opt,name=given_cpu_seconds,json=givenCpuSeconds,proto3" json:"given_cpu_seconds,omitempty"`
+	GivenCoreSeconds float64 `protobuf:"fixed64,30,opt,name=given_core_seconds,json=givenCoreSeconds,proto3" json:"given_core_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
@@ -237,6 +249,145 @@ func (x *NodeStatus) GetVersion() string {
 	return ""
 }
 
+func (x *NodeStatus) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetRuntimes() []string {
+	if x != nil {
+		return x.Runtimes
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetShares() []string {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *NodeStatus) GetWork() []*Work {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetIdle() string {
+	if x != nil {
+		return x.Idle
+	}
+	return ""
+}
+
+func (x *NodeStatus) GetGivenTasks() int64 {
+	if x != nil {
+		return x.GivenTasks
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetGivenCpuSeconds() float64 {
+	if x != nil {
+		return x.GivenCpuSeconds
+	}
+	return 0
+}
+
+func (x *NodeStatus) GetGivenCoreSeconds() float64 {
+	if x != nil {
+		return x.GivenCoreSeconds
+	}
+	return 0
+}
+
+type Work struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owner         string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	OwnerName     string                 `protobuf:"bytes,2,opt,name=owner_name,json=ownerName,proto3" json:"owner_name,omitempty"`
+	Job           string                 `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	Tasks         int32                  `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Frozen        bool                   `protobuf:"varint,5,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Work) Reset() {
+	*x = Work{}
+	mi := &file_client_apiv1_api_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Work) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Work) ProtoMessage() {}
+
+func (x *Work) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_api_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Work.ProtoReflect.Descriptor instead.
+func (*Work) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Work) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Work) GetOwnerName() string {
+	if x != nil {
+		return x.OwnerName
+	}
+	return ""
+}
+
+func (x *Work) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Work) GetTasks() int32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Work) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
 type Connection struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -248,7 +399,7 @@ type Connection struct {
 
 func (x *Connection) Reset() {
 	*x = Connection{}
-	mi := &file_client_apiv1_api_proto_msgTypes[1]
+	mi := &file_client_apiv1_api_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +411,7 @@ func (x *Connection) String() string {
 func (*Connection) ProtoMessage() {}
 
 func (x *Connection) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[1]
+	mi := &file_client_apiv1_api_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +424,7 @@ func (x *Connection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connection.ProtoReflect.Descriptor instead.
 func (*Connection) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{1}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Connection) GetId() string {
@@ -307,7 +458,7 @@ type InviteRequest struct {
 
 func (x *InviteRequest) Reset() {
 	*x = InviteRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[2]
+	mi := &file_client_apiv1_api_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -319,7 +470,7 @@ func (x *InviteRequest) String() string {
 func (*InviteRequest) ProtoMessage() {}
 
 func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[2]
+	mi := &file_client_apiv1_api_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -332,7 +483,7 @@ func (x *InviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
 func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{2}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *InviteRequest) GetExpires() *durationpb.Duration {
@@ -356,7 +507,7 @@ type Invitation struct {
 
 func (x *Invitation) Reset() {
 	*x = Invitation{}
-	mi := &file_client_apiv1_api_proto_msgTypes[3]
+	mi := &file_client_apiv1_api_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +519,7 @@ func (x *Invitation) String() string {
 func (*Invitation) ProtoMessage() {}
 
 func (x *Invitation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[3]
+	mi := &file_client_apiv1_api_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +532,7 @@ func (x *Invitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
 func (*Invitation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{3}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Invitation) GetToken() string {
@@ -429,7 +580,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_client_apiv1_api_proto_msgTypes[4]
+	mi := &file_client_apiv1_api_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +592,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[4]
+	mi := &file_client_apiv1_api_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +605,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{4}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeRef) GetNode() string {
@@ -476,7 +627,7 @@ type Revoked struct {
 
 func (x *Revoked) Reset() {
 	*x = Revoked{}
-	mi := &file_client_apiv1_api_proto_msgTypes[5]
+	mi := &file_client_apiv1_api_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +639,7 @@ func (x *Revoked) String() string {
 func (*Revoked) ProtoMessage() {}
 
 func (x *Revoked) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[5]
+	mi := &file_client_apiv1_api_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +652,7 @@ func (x *Revoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoked.ProtoReflect.Descriptor instead.
 func (*Revoked) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{5}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Revoked) GetId() string {
@@ -551,15 +702,22 @@ type Node struct {
 	FreeCpus int32   `protobuf:"varint,20,opt,name=free_cpus,json=freeCpus,proto3" json:"free_cpus,omitempty"`
 	Reach    string  `protobuf:"bytes,21,opt,name=reach,proto3" json:"reach,omitempty"`
 	// The invite that it joined by; empty for the founder.
-	Invite        string `protobuf:"bytes,22,opt,name=invite,proto3" json:"invite,omitempty"`
-	Keeper        bool   `protobuf:"varint,23,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	Invite   string   `protobuf:"bytes,22,opt,name=invite,proto3" json:"invite,omitempty"`
+	Keeper   bool     `protobuf:"varint,23,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	Runtimes []string `protobuf:"bytes,24,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
+	Shares   []string `protobuf:"bytes,25,rep,name=shares,proto3" json:"shares,omitempty"`
+	// What a job with --network gets: "", "internet" or "lan".
+	Network       string  `protobuf:"bytes,26,opt,name=network,proto3" json:"network,omitempty"`
+	GpuName       string  `protobuf:"bytes,27,opt,name=gpu_name,json=gpuName,proto3" json:"gpu_name,omitempty"`
+	GpuDriver     string  `protobuf:"bytes,28,opt,name=gpu_driver,json=gpuDriver,proto3" json:"gpu_driver,omitempty"`
+	GpuCompute    float64 `protobuf:"fixed64,29,opt,name=gpu_compute,json=gpuCompute,proto3" json:"gpu_compute,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_client_apiv1_api_proto_msgTypes[6]
+	mi := &file_client_apiv1_api_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +729,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[6]
+	mi := &file_client_apiv1_api_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +742,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{6}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Node) GetId() string {
@@ -748,6 +906,48 @@ func (x *Node) GetKeeper() bool {
 	return false
 }
 
+func (x *Node) GetRuntimes() []string {
+	if x != nil {
+		return x.Runtimes
+	}
+	return nil
+}
+
+func (x *Node) GetShares() []string {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *Node) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *Node) GetGpuName() string {
+	if x != nil {
+		return x.GpuName
+	}
+	return ""
+}
+
+func (x *Node) GetGpuDriver() string {
+	if x != nil {
+		return x.GpuDriver
+	}
+	return ""
+}
+
+func (x *Node) GetGpuCompute() float64 {
+	if x != nil {
+		return x.GpuCompute
+	}
+	return 0
+}
+
 type FindRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Require string                 `protobuf:"bytes,1,opt,name=require,proto3" json:"require,omitempty"`
@@ -760,7 +960,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[7]
+	mi := &file_client_apiv1_api_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +972,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[7]
+	mi := &file_client_apiv1_api_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +985,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{7}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FindRequest) GetRequire() string {
@@ -822,7 +1022,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_client_apiv1_api_proto_msgTypes[8]
+	mi := &file_client_apiv1_api_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1034,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[8]
+	mi := &file_client_apiv1_api_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1047,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{8}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Found) GetMatches() int32 {
@@ -898,7 +1098,7 @@ type Grid struct {
 
 func (x *Grid) Reset() {
 	*x = Grid{}
-	mi := &file_client_apiv1_api_proto_msgTypes[9]
+	mi := &file_client_apiv1_api_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1110,7 @@ func (x *Grid) String() string {
 func (*Grid) ProtoMessage() {}
 
 func (x *Grid) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[9]
+	mi := &file_client_apiv1_api_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1123,7 @@ func (x *Grid) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grid.ProtoReflect.Descriptor instead.
 func (*Grid) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{9}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grid) GetId() string {
@@ -1013,7 +1213,7 @@ type GridList struct {
 
 func (x *GridList) Reset() {
 	*x = GridList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[10]
+	mi := &file_client_apiv1_api_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1225,7 @@ func (x *GridList) String() string {
 func (*GridList) ProtoMessage() {}
 
 func (x *GridList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[10]
+	mi := &file_client_apiv1_api_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1238,7 @@ func (x *GridList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GridList.ProtoReflect.Descriptor instead.
 func (*GridList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{10}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GridList) GetGrids() []*Grid {
@@ -1076,7 +1276,7 @@ type Opinion struct {
 
 func (x *Opinion) Reset() {
 	*x = Opinion{}
-	mi := &file_client_apiv1_api_proto_msgTypes[11]
+	mi := &file_client_apiv1_api_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1288,7 @@ func (x *Opinion) String() string {
 func (*Opinion) ProtoMessage() {}
 
 func (x *Opinion) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[11]
+	mi := &file_client_apiv1_api_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1301,7 @@ func (x *Opinion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opinion.ProtoReflect.Descriptor instead.
 func (*Opinion) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{11}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Opinion) GetId() string {
@@ -1183,7 +1383,7 @@ type OpinionList struct {
 
 func (x *OpinionList) Reset() {
 	*x = OpinionList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[12]
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1395,7 @@ func (x *OpinionList) String() string {
 func (*OpinionList) ProtoMessage() {}
 
 func (x *OpinionList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[12]
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1408,7 @@ func (x *OpinionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpinionList.ProtoReflect.Descriptor instead.
 func (*OpinionList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{12}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *OpinionList) GetOpinions() []*Opinion {
@@ -1231,7 +1431,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1443,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1456,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Check) GetName() string {
@@ -1296,7 +1496,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1508,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1521,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -1340,7 +1540,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1552,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1565,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JobRef) GetJob() string {
@@ -1390,7 +1590,7 @@ type SubmitPart struct {
 
 func (x *SubmitPart) Reset() {
 	*x = SubmitPart{}
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1602,7 @@ func (x *SubmitPart) String() string {
 func (*SubmitPart) ProtoMessage() {}
 
 func (x *SubmitPart) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1615,7 @@ func (x *SubmitPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitPart.ProtoReflect.Descriptor instead.
 func (*SubmitPart) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SubmitPart) GetPart() isSubmitPart_Part {
@@ -1487,7 +1687,7 @@ type SubmitHeader struct {
 
 func (x *SubmitHeader) Reset() {
 	*x = SubmitHeader{}
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1699,7 @@ func (x *SubmitHeader) String() string {
 func (*SubmitHeader) ProtoMessage() {}
 
 func (x *SubmitHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1712,7 @@ func (x *SubmitHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitHeader.ProtoReflect.Descriptor instead.
 func (*SubmitHeader) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SubmitHeader) GetSpec() string {
@@ -1535,14 +1735,16 @@ type InputFile struct {
 	// The positions, from 0, of the tasks that get the file. Every task gets it if empty.
 	Tasks []int32 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
 	// The start of its content, at most 1 MiB.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// A regular file for every task, which is never cached and is deleted when the job ends.
+	Secret        bool `protobuf:"varint,4,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InputFile) Reset() {
 	*x = InputFile{}
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1756,7 @@ func (x *InputFile) String() string {
 func (*InputFile) ProtoMessage() {}
 
 func (x *InputFile) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1769,7 @@ func (x *InputFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputFile.ProtoReflect.Descriptor instead.
 func (*InputFile) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InputFile) GetFile() *File {
@@ -1591,6 +1793,13 @@ func (x *InputFile) GetData() []byte {
 	return nil
 }
 
+func (x *InputFile) GetSecret() bool {
+	if x != nil {
+		return x.Secret
+	}
+	return false
+}
+
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Relative to the task's directory, with forward slashes. File names need not be UTF-8.
@@ -1610,7 +1819,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1831,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1844,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *File) GetPath() []byte {
@@ -1711,7 +1920,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1932,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1945,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Job) GetId() string {
@@ -1839,7 +2048,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[21]
+	mi := &file_client_apiv1_api_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +2060,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[21]
+	mi := &file_client_apiv1_api_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +2073,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{21}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -1885,19 +2094,28 @@ type Task struct {
 	// Unset until the command has exited. 128 plus the signal's number if it was killed.
 	ExitCode *int32 `protobuf:"varint,6,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// Why it failed, in one line.
-	Reason        string                 `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
-	Started       *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started,proto3" json:"started,omitempty"`
-	Finished      *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=finished,proto3" json:"finished,omitempty"`
-	Seconds       float64                `protobuf:"fixed64,10,opt,name=seconds,proto3" json:"seconds,omitempty"`
-	CpuSeconds    float64                `protobuf:"fixed64,11,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
-	PeakMemory    int64                  `protobuf:"varint,12,opt,name=peak_memory,json=peakMemory,proto3" json:"peak_memory,omitempty"`
+	Reason     string                 `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
+	Started    *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started,proto3" json:"started,omitempty"`
+	Finished   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=finished,proto3" json:"finished,omitempty"`
+	Seconds    float64                `protobuf:"fixed64,10,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	CpuSeconds float64                `protobuf:"fixed64,11,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	PeakMemory int64                  `protobuf:"varint,12,opt,name=peak_memory,json=peakMemory,proto3" json:"peak_memory,omitempty"`
+	// What it asked for; 0 if nothing was set aside.
+	Cpus   int32 `protobuf:"varint,13,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Memory int64 `protobuf:"varint,14,opt,name=memory,proto3" json:"memory,omitempty"`
+	Disk   int64 `protobuf:"varint,15,opt,name=disk,proto3" json:"disk,omitempty"`
+	Gpus   int32 `protobuf:"varint,16,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	// What its directory held at the end.
+	DiskUsed int64 `protobuf:"varint,17,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
+	// The image that it ran in, by digest.
+	Image         string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_client_apiv1_api_proto_msgTypes[22]
+	mi := &file_client_apiv1_api_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2127,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[22]
+	mi := &file_client_apiv1_api_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2140,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{22}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -2009,6 +2227,48 @@ func (x *Task) GetPeakMemory() int64 {
 	return 0
 }
 
+func (x *Task) GetCpus() int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Task) GetMemory() int64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Task) GetDisk() int64 {
+	if x != nil {
+		return x.Disk
+	}
+	return 0
+}
+
+func (x *Task) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Task) GetDiskUsed() int64 {
+	if x != nil {
+		return x.DiskUsed
+	}
+	return 0
+}
+
+func (x *Task) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
 type TaskList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tasks         []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
@@ -2018,7 +2278,7 @@ type TaskList struct {
 
 func (x *TaskList) Reset() {
 	*x = TaskList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[23]
+	mi := &file_client_apiv1_api_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2290,7 @@ func (x *TaskList) String() string {
 func (*TaskList) ProtoMessage() {}
 
 func (x *TaskList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[23]
+	mi := &file_client_apiv1_api_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2303,7 @@ func (x *TaskList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskList.ProtoReflect.Descriptor instead.
 func (*TaskList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{23}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TaskList) GetTasks() []*Task {
@@ -2073,7 +2333,7 @@ type ResultsRequest struct {
 
 func (x *ResultsRequest) Reset() {
 	*x = ResultsRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[24]
+	mi := &file_client_apiv1_api_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2085,7 +2345,7 @@ func (x *ResultsRequest) String() string {
 func (*ResultsRequest) ProtoMessage() {}
 
 func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[24]
+	mi := &file_client_apiv1_api_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2098,7 +2358,7 @@ func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultsRequest.ProtoReflect.Descriptor instead.
 func (*ResultsRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{24}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResultsRequest) GetJob() string {
@@ -2162,7 +2422,7 @@ type ResultPart struct {
 
 func (x *ResultPart) Reset() {
 	*x = ResultPart{}
-	mi := &file_client_apiv1_api_proto_msgTypes[25]
+	mi := &file_client_apiv1_api_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2174,7 +2434,7 @@ func (x *ResultPart) String() string {
 func (*ResultPart) ProtoMessage() {}
 
 func (x *ResultPart) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[25]
+	mi := &file_client_apiv1_api_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2187,7 +2447,7 @@ func (x *ResultPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultPart.ProtoReflect.Descriptor instead.
 func (*ResultPart) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{25}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResultPart) GetIndex() int64 {
@@ -2312,7 +2572,7 @@ type ResultBatch struct {
 
 func (x *ResultBatch) Reset() {
 	*x = ResultBatch{}
-	mi := &file_client_apiv1_api_proto_msgTypes[26]
+	mi := &file_client_apiv1_api_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2584,7 @@ func (x *ResultBatch) String() string {
 func (*ResultBatch) ProtoMessage() {}
 
 func (x *ResultBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[26]
+	mi := &file_client_apiv1_api_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2597,7 @@ func (x *ResultBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultBatch.ProtoReflect.Descriptor instead.
 func (*ResultBatch) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{26}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResultBatch) GetSpec() string {
@@ -2378,7 +2638,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_client_apiv1_api_proto_msgTypes[27]
+	mi := &file_client_apiv1_api_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2390,7 +2650,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[27]
+	mi := &file_client_apiv1_api_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2403,7 +2663,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{27}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Explanation) GetNodes() int32 {
@@ -2461,7 +2721,7 @@ type Clause struct {
 
 func (x *Clause) Reset() {
 	*x = Clause{}
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2733,7 @@ func (x *Clause) String() string {
 func (*Clause) ProtoMessage() {}
 
 func (x *Clause) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2746,7 @@ func (x *Clause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clause.ProtoReflect.Descriptor instead.
 func (*Clause) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{28}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Clause) GetText() string {
@@ -2521,7 +2781,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
+	mi := &file_client_apiv1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +2793,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
+	mi := &file_client_apiv1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +2806,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{29}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RetryRequest) GetJob() string {
@@ -2567,7 +2827,7 @@ var File_client_apiv1_api_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x94\x04\n" +
+	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2592,7 +2852,24 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\arunning\x18\x12 \x01(\x05R\arunning\x12\x14\n" +
 	"\x05notes\x18\x13 \x03(\tR\x05notes\x12\x10\n" +
 	"\x03pid\x18\x14 \x01(\x05R\x03pid\x12\x18\n" +
-	"\aversion\x18\x15 \x01(\tR\aversion\"P\n" +
+	"\aversion\x18\x15 \x01(\tR\aversion\x12\x12\n" +
+	"\x04gpus\x18\x16 \x01(\x05R\x04gpus\x12\x1a\n" +
+	"\bruntimes\x18\x17 \x03(\tR\bruntimes\x12\x16\n" +
+	"\x06shares\x18\x18 \x03(\tR\x06shares\x12\x16\n" +
+	"\x06paused\x18\x19 \x01(\bR\x06paused\x12)\n" +
+	"\x04work\x18\x1a \x03(\v2\x15.peergrid.api.v1.WorkR\x04work\x12\x12\n" +
+	"\x04idle\x18\x1b \x01(\tR\x04idle\x12\x1f\n" +
+	"\vgiven_tasks\x18\x1c \x01(\x03R\n" +
+	"givenTasks\x12*\n" +
+	"\x11given_cpu_seconds\x18\x1d \x01(\x01R\x0fgivenCpuSeconds\x12,\n" +
+	"\x12given_core_seconds\x18\x1e \x01(\x01R\x10givenCoreSeconds\"{\n" +
+	"\x04Work\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12\x1d\n" +
+	"\n" +
+	"owner_name\x18\x02 \x01(\tR\townerName\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\x05R\x05tasks\x12\x16\n" +
+	"\x06frozen\x18\x05 \x01(\bR\x06frozen\"P\n" +
 	"\n" +
 	"Connection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
@@ -2612,7 +2889,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\aRevoked\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x14\n" +
-	"\x05notes\x18\x03 \x03(\tR\x05notes\"\xed\x04\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes\"\x96\x06\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2639,7 +2916,15 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\tfree_cpus\x18\x14 \x01(\x05R\bfreeCpus\x12\x14\n" +
 	"\x05reach\x18\x15 \x01(\tR\x05reach\x12\x16\n" +
 	"\x06invite\x18\x16 \x01(\tR\x06invite\x12\x16\n" +
-	"\x06keeper\x18\x17 \x01(\bR\x06keeper\x1a9\n" +
+	"\x06keeper\x18\x17 \x01(\bR\x06keeper\x12\x1a\n" +
+	"\bruntimes\x18\x18 \x03(\tR\bruntimes\x12\x16\n" +
+	"\x06shares\x18\x19 \x03(\tR\x06shares\x12\x18\n" +
+	"\anetwork\x18\x1a \x01(\tR\anetwork\x12\x19\n" +
+	"\bgpu_name\x18\x1b \x01(\tR\agpuName\x12\x1d\n" +
+	"\n" +
+	"gpu_driver\x18\x1c \x01(\tR\tgpuDriver\x12\x1f\n" +
+	"\vgpu_compute\x18\x1d \x01(\x01R\n" +
+	"gpuCompute\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
@@ -2700,11 +2985,12 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x04part\":\n" +
 	"\fSubmitHeader\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\tR\x04spec\x12\x16\n" +
-	"\x06keeper\x18\x02 \x01(\tR\x06keeper\"`\n" +
+	"\x06keeper\x18\x02 \x01(\tR\x06keeper\"x\n" +
 	"\tInputFile\x12)\n" +
 	"\x04file\x18\x01 \x01(\v2\x15.peergrid.api.v1.FileR\x04file\x12\x14\n" +
 	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xaa\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x16\n" +
+	"\x06secret\x18\x04 \x01(\bR\x06secret\"\xaa\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x12\n" +
@@ -2729,7 +3015,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\bfinished\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bfinished\x12\x16\n" +
 	"\x06keeper\x18\r \x01(\tR\x06keeper\"3\n" +
 	"\aJobList\x12(\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x14.peergrid.api.v1.JobR\x04jobs\"\x88\x03\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x14.peergrid.api.v1.JobR\x04jobs\"\x8f\x04\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\tR\x04item\x12\x14\n" +
@@ -2745,7 +3031,13 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\vcpu_seconds\x18\v \x01(\x01R\n" +
 	"cpuSeconds\x12\x1f\n" +
 	"\vpeak_memory\x18\f \x01(\x03R\n" +
-	"peakMemoryB\f\n" +
+	"peakMemory\x12\x12\n" +
+	"\x04cpus\x18\r \x01(\x05R\x04cpus\x12\x16\n" +
+	"\x06memory\x18\x0e \x01(\x03R\x06memory\x12\x12\n" +
+	"\x04disk\x18\x0f \x01(\x03R\x04disk\x12\x12\n" +
+	"\x04gpus\x18\x10 \x01(\x05R\x04gpus\x12\x1b\n" +
+	"\tdisk_used\x18\x11 \x01(\x03R\bdiskUsed\x12\x14\n" +
+	"\x05image\x18\x12 \x01(\tR\x05imageB\f\n" +
 	"\n" +
 	"_exit_code\"7\n" +
 	"\bTaskList\x12+\n" +
@@ -2785,10 +3077,12 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\anearest\x18\x03 \x01(\tR\anearest\"8\n" +
 	"\fRetryRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
-	"\x06limits\x18\x02 \x01(\tR\x06limits2\xbe\x04\n" +
+	"\x06limits\x18\x02 \x01(\tR\x06limits2\xbb\x05\n" +
 	"\vNodeService\x12=\n" +
 	"\x06Status\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.NodeStatus\x126\n" +
-	"\x04Down\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12E\n" +
+	"\x04Down\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12<\n" +
+	"\x05Pause\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.NodeStatus\x12=\n" +
+	"\x06Resume\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.NodeStatus\x12E\n" +
 	"\x06Invite\x12\x1e.peergrid.api.v1.InviteRequest\x1a\x1b.peergrid.api.v1.Invitation\x12<\n" +
 	"\x06Revoke\x12\x18.peergrid.api.v1.NodeRef\x1a\x18.peergrid.api.v1.Revoked\x12<\n" +
 	"\tNameAdmin\x12\x18.peergrid.api.v1.NodeRef\x1a\x15.peergrid.api.v1.Node\x12<\n" +
@@ -2821,108 +3115,114 @@ func file_client_apiv1_api_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_api_proto_rawDescData
 }
 
-var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_client_apiv1_api_proto_goTypes = []any{
 	(*NodeStatus)(nil),            // 0: peergrid.api.v1.NodeStatus
-	(*Connection)(nil),            // 1: peergrid.api.v1.Connection
-	(*InviteRequest)(nil),         // 2: peergrid.api.v1.InviteRequest
-	(*Invitation)(nil),            // 3: peergrid.api.v1.Invitation
-	(*NodeRef)(nil),               // 4: peergrid.api.v1.NodeRef
-	(*Revoked)(nil),               // 5: peergrid.api.v1.Revoked
-	(*Node)(nil),                  // 6: peergrid.api.v1.Node
-	(*FindRequest)(nil),           // 7: peergrid.api.v1.FindRequest
-	(*Found)(nil),                 // 8: peergrid.api.v1.Found
-	(*Grid)(nil),                  // 9: peergrid.api.v1.Grid
-	(*GridList)(nil),              // 10: peergrid.api.v1.GridList
-	(*Opinion)(nil),               // 11: peergrid.api.v1.Opinion
-	(*OpinionList)(nil),           // 12: peergrid.api.v1.OpinionList
-	(*Check)(nil),                 // 13: peergrid.api.v1.Check
-	(*CheckList)(nil),             // 14: peergrid.api.v1.CheckList
-	(*JobRef)(nil),                // 15: peergrid.api.v1.JobRef
-	(*SubmitPart)(nil),            // 16: peergrid.api.v1.SubmitPart
-	(*SubmitHeader)(nil),          // 17: peergrid.api.v1.SubmitHeader
-	(*InputFile)(nil),             // 18: peergrid.api.v1.InputFile
-	(*File)(nil),                  // 19: peergrid.api.v1.File
-	(*Job)(nil),                   // 20: peergrid.api.v1.Job
-	(*JobList)(nil),               // 21: peergrid.api.v1.JobList
-	(*Task)(nil),                  // 22: peergrid.api.v1.Task
-	(*TaskList)(nil),              // 23: peergrid.api.v1.TaskList
-	(*ResultsRequest)(nil),        // 24: peergrid.api.v1.ResultsRequest
-	(*ResultPart)(nil),            // 25: peergrid.api.v1.ResultPart
-	(*ResultBatch)(nil),           // 26: peergrid.api.v1.ResultBatch
-	(*Explanation)(nil),           // 27: peergrid.api.v1.Explanation
-	(*Clause)(nil),                // 28: peergrid.api.v1.Clause
-	(*RetryRequest)(nil),          // 29: peergrid.api.v1.RetryRequest
-	nil,                           // 30: peergrid.api.v1.Node.LabelsEntry
-	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 33: google.protobuf.Empty
+	(*Work)(nil),                  // 1: peergrid.api.v1.Work
+	(*Connection)(nil),            // 2: peergrid.api.v1.Connection
+	(*InviteRequest)(nil),         // 3: peergrid.api.v1.InviteRequest
+	(*Invitation)(nil),            // 4: peergrid.api.v1.Invitation
+	(*NodeRef)(nil),               // 5: peergrid.api.v1.NodeRef
+	(*Revoked)(nil),               // 6: peergrid.api.v1.Revoked
+	(*Node)(nil),                  // 7: peergrid.api.v1.Node
+	(*FindRequest)(nil),           // 8: peergrid.api.v1.FindRequest
+	(*Found)(nil),                 // 9: peergrid.api.v1.Found
+	(*Grid)(nil),                  // 10: peergrid.api.v1.Grid
+	(*GridList)(nil),              // 11: peergrid.api.v1.GridList
+	(*Opinion)(nil),               // 12: peergrid.api.v1.Opinion
+	(*OpinionList)(nil),           // 13: peergrid.api.v1.OpinionList
+	(*Check)(nil),                 // 14: peergrid.api.v1.Check
+	(*CheckList)(nil),             // 15: peergrid.api.v1.CheckList
+	(*JobRef)(nil),                // 16: peergrid.api.v1.JobRef
+	(*SubmitPart)(nil),            // 17: peergrid.api.v1.SubmitPart
+	(*SubmitHeader)(nil),          // 18: peergrid.api.v1.SubmitHeader
+	(*InputFile)(nil),             // 19: peergrid.api.v1.InputFile
+	(*File)(nil),                  // 20: peergrid.api.v1.File
+	(*Job)(nil),                   // 21: peergrid.api.v1.Job
+	(*JobList)(nil),               // 22: peergrid.api.v1.JobList
+	(*Task)(nil),                  // 23: peergrid.api.v1.Task
+	(*TaskList)(nil),              // 24: peergrid.api.v1.TaskList
+	(*ResultsRequest)(nil),        // 25: peergrid.api.v1.ResultsRequest
+	(*ResultPart)(nil),            // 26: peergrid.api.v1.ResultPart
+	(*ResultBatch)(nil),           // 27: peergrid.api.v1.ResultBatch
+	(*Explanation)(nil),           // 28: peergrid.api.v1.Explanation
+	(*Clause)(nil),                // 29: peergrid.api.v1.Clause
+	(*RetryRequest)(nil),          // 30: peergrid.api.v1.RetryRequest
+	nil,                           // 31: peergrid.api.v1.Node.LabelsEntry
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 34: google.protobuf.Empty
 }
 var file_client_apiv1_api_proto_depIdxs = []int32{
-	1,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
-	31, // 1: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
-	32, // 2: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
-	30, // 3: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
-	6,  // 4: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
-	9,  // 5: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
-	11, // 6: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
-	13, // 7: peergrid.api.v1.CheckList.checks:type_name -> peergrid.api.v1.Check
-	17, // 8: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
-	18, // 9: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
-	19, // 10: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
-	32, // 11: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	32, // 12: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
-	20, // 13: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
-	32, // 14: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
-	32, // 15: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
-	22, // 16: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
-	19, // 17: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
-	22, // 18: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
-	25, // 19: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
-	28, // 20: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
-	33, // 21: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
-	33, // 22: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
-	2,  // 23: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
-	4,  // 24: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
-	4,  // 25: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
-	7,  // 26: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
-	33, // 27: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
-	33, // 28: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
-	33, // 29: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
-	16, // 30: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
-	33, // 31: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
-	15, // 32: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
-	15, // 33: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
-	15, // 34: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
-	24, // 35: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
-	15, // 36: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.JobRef
-	15, // 37: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
-	29, // 38: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
-	15, // 39: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
-	0,  // 40: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
-	33, // 41: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
-	3,  // 42: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
-	5,  // 43: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
-	6,  // 44: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
-	8,  // 45: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
-	10, // 46: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
-	12, // 47: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
-	14, // 48: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
-	20, // 49: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
-	21, // 50: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
-	20, // 51: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
-	20, // 52: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
-	23, // 53: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
-	26, // 54: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
-	27, // 55: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
-	20, // 56: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
-	20, // 57: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
-	20, // 58: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
-	40, // [40:59] is the sub-list for method output_type
-	21, // [21:40] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	2,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
+	1,  // 1: peergrid.api.v1.NodeStatus.work:type_name -> peergrid.api.v1.Work
+	32, // 2: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
+	33, // 3: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
+	31, // 4: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
+	7,  // 5: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
+	10, // 6: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
+	12, // 7: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
+	14, // 8: peergrid.api.v1.CheckList.checks:type_name -> peergrid.api.v1.Check
+	18, // 9: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
+	19, // 10: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
+	20, // 11: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
+	33, // 12: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	33, // 13: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
+	21, // 14: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
+	33, // 15: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
+	33, // 16: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
+	23, // 17: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
+	20, // 18: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
+	23, // 19: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
+	26, // 20: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
+	29, // 21: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
+	34, // 22: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
+	34, // 23: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
+	34, // 24: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
+	34, // 25: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
+	3,  // 26: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
+	5,  // 27: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
+	5,  // 28: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
+	8,  // 29: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
+	34, // 30: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
+	34, // 31: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
+	34, // 32: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
+	17, // 33: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
+	34, // 34: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
+	16, // 35: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
+	16, // 36: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
+	16, // 37: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
+	25, // 38: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
+	16, // 39: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.JobRef
+	16, // 40: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
+	30, // 41: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
+	16, // 42: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
+	0,  // 43: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
+	34, // 44: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
+	0,  // 45: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
+	0,  // 46: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
+	4,  // 47: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
+	6,  // 48: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
+	7,  // 49: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
+	9,  // 50: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
+	11, // 51: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
+	13, // 52: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
+	15, // 53: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
+	21, // 54: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
+	22, // 55: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
+	21, // 56: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
+	21, // 57: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
+	24, // 58: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
+	27, // 59: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
+	28, // 60: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
+	21, // 61: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
+	21, // 62: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
+	21, // 63: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
+	43, // [43:64] is the sub-list for method output_type
+	22, // [22:43] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_client_apiv1_api_proto_init() }
@@ -2930,14 +3230,14 @@ func file_client_apiv1_api_proto_init() {
 	if File_client_apiv1_api_proto != nil {
 		return
 	}
-	file_client_apiv1_api_proto_msgTypes[16].OneofWrappers = []any{
+	file_client_apiv1_api_proto_msgTypes[17].OneofWrappers = []any{
 		(*SubmitPart_Header)(nil),
 		(*SubmitPart_File)(nil),
 		(*SubmitPart_Data)(nil),
 	}
-	file_client_apiv1_api_proto_msgTypes[22].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[24].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[25].OneofWrappers = []any{
+	file_client_apiv1_api_proto_msgTypes[23].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[25].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[26].OneofWrappers = []any{
 		(*ResultPart_Stdout)(nil),
 		(*ResultPart_Stderr)(nil),
 		(*ResultPart_File)(nil),
@@ -2951,7 +3251,7 @@ func file_client_apiv1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_api_proto_rawDesc), len(file_client_apiv1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +27,11 @@ var (
 		{"shell", "run `SCRIPT` with /bin/sh instead of a command; values stay text"},
 		{"env", "set `NAME=VALUE` in the tasks, which inherit nothing; NAME alone copies it from here"},
 		{"input", "send a file or directory, `SRC[=DEST]`, to the tasks"},
+		{"secret", "send a small file, `SRC[=DEST]`, that no node keeps after the job and that never comes back"},
+		{"use", "use the folder that a worker shares as `NAME`; its bin comes first on PATH"},
+		{"image", "run in the container `IMAGE`, on workers that allow containers"},
+		{"network", "give the tasks a network, on workers that allow it (default none)"},
+		{"checkpoint", fmt.Sprintf("save `DIR` when a task exits with status %d, and go on from it", job.CheckpointStatus)},
 		{"output", "fetch only `GLOB[=DEST]`, and fail a task without it (default every new or changed file)"},
 		{"out-dir", "put each task's files in `DIR`/INDEX/ (default " + client.DefaultOutDir + ")"},
 		{"stdout", "write the tasks' stdout to `FILE`, which may hold placeholders"},
@@ -35,6 +41,9 @@ var (
 		{"cpus", "`N` cores for each task (default 1)"},
 		{"memory", "`SIZE` of memory that each task needs, such as 8G (default none set aside)"},
 		{"disk", "`SIZE` of disk that each task needs (default none set aside)"},
+		{"gpus", "`N` GPUs for each task (default 0)"},
+		{"processes", fmt.Sprintf("fail a task with more than `N` processes and threads (default %d a core)", job.DefaultProcesses)},
+		{"max-output", "fail a task that prints more than `SIZE` (default its disk limit)"},
 		{"timeout", "fail a task that runs longer than `TIME`, such as 90s or 2h (default no limit)"},
 		{"retries", "run a task that fails up to `N` more times (default 0)"},
 		{"require", "use only workers that satisfy `EXPR`; see 'peergrid find --help'"},
@@ -55,6 +64,9 @@ func (f *jobFlags) register(flags *pflag.FlagSet, lists ...[][2]string) {
 			*f = append(*f, setting{flag[0], value})
 			return new(job.Draft).Set(flag[0], value)
 		})
+		if flag[0] == "network" {
+			flags.Lookup(flag[0]).NoOptDefVal = "true"
+		}
 	}
 }
 
@@ -71,6 +83,7 @@ func (f jobFlags) limits() (string, error) {
 	all := map[string]any{
 		"cpus": d.CPUs, "memory": d.Memory, "disk": d.Disk, "timeout": d.Timeout, "retries": d.Retries,
 		"require": d.Require, "rank": d.Rank, "min_trust": d.MinTrust, "estimate": d.Estimate,
+		"gpus": d.GPUs, "processes": d.Processes, "max_output": d.MaxOutput,
 	}
 	for key := range set {
 		set[key] = all[key]
@@ -115,7 +128,7 @@ func (f jobFlags) draft(cmd *cobra.Command, args []string) (d *job.Draft, base s
 			return nil, "", usageError("--%s is given twice, and takes one value", s.key)
 		}
 		given[s.key] = true
-		if base != "." && slices.Contains([]string{"each-line", "each-file", "each-row", "input"}, s.key) && s.value != "-" {
+		if base != "." && slices.Contains([]string{"each-line", "each-file", "each-row", "input", "secret"}, s.key) && s.value != "-" {
 			here, err := os.Getwd()
 			if err != nil {
 				return nil, "", err

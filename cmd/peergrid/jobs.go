@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,13 +102,14 @@ func tasksCommand(a *app) *cobra.Command {
 				}
 				return array.end("")
 			}
-			out := newTable(a.stdout, "INDEX", "ITEM", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CPU", "MEMORY", "REASON")
+			out := newTable(a.stdout, "INDEX", "ITEM", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CORES", "MEMORY", "DISK", "REASON")
 			err := eachTask(cmd.Context(), a.client(), args[0], func(t *apiv1.Task) error {
 				var exit any = ""
 				if t.ExitCode != nil {
 					exit = *t.ExitCode
 				}
-				out.row(t.Index, clip(t.Item), t.State, t.Node, t.Attempts, exit, seconds(t.Seconds), seconds(t.CpuSeconds), size(t.PeakMemory), t.Reason)
+				out.row(t.Index, clip(t.Item), t.State, t.Node, t.Attempts, exit, seconds(t.Seconds),
+					usedCores(t), usedOf(t.PeakMemory, t.Memory), usedOf(t.DiskUsed, t.Disk), t.Reason)
 				return nil
 			})
 			if err != nil {
@@ -116,6 +118,22 @@ func tasksCommand(a *app) *cobra.Command {
 			return out.end()
 		},
 	}
+}
+
+// usedCores is the cores that a task kept busy on average, out of those that it asked for.
+func usedCores(t *apiv1.Task) string {
+	if t.ExitCode == nil || t.Seconds == 0 {
+		return fmt.Sprint("-/", t.Cpus)
+	}
+	return fmt.Sprintf("%.1f/%d", t.CpuSeconds/t.Seconds, t.Cpus)
+}
+
+// usedOf is what a task used, out of what it asked for if it did.
+func usedOf(used, asked int64) string {
+	if asked == 0 {
+		return size(used)
+	}
+	return cmp.Or(size(used), "-") + "/" + size(asked)
 }
 
 // clip keeps an item short enough for a line, without losing the end that tells files apart.

@@ -106,7 +106,7 @@ func (a *app) warnSilent(grids int32) {
 }
 
 func (a *app) printNodes(nodes []*apiv1.Node, ranked bool) error {
-	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "SPEED", "TRUST", "LABELS", "ID"}
+	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "GPUS", "SPEED", "TRUST", "LABELS", "ID"}
 	if ranked {
 		header = slices.Insert(header, 1, "RANK")
 	}
@@ -116,7 +116,7 @@ func (a *app) printNodes(nodes []*apiv1.Node, ranked bool) error {
 			labels = append(labels, key+"="+n.Labels[key])
 		}
 		row := []any{
-			n.Name, n.Role, n.State, n.Site, n.Os + "/" + n.Arch, n.Cpus, n.FreeCpus, size(n.Memory), size(n.Disk),
+			n.Name, n.Role, n.State, n.Site, n.Os + "/" + n.Arch, n.Cpus, n.FreeCpus, size(n.Memory), size(n.Disk), n.Gpus,
 			decimal(n.Speed), decimal(n.Trust), strings.Join(labels, ","), n.Id,
 		}
 		if ranked {
@@ -135,8 +135,9 @@ func findCommand(a *app) *cobra.Command {
 		Short: "Search the network for nodes that satisfy an expression",
 		Long: `Search the whole network for nodes that satisfy an expression, best rank first.
 
-Expressions are CEL over name, os, arch, cpus, memory, disk, speed, labels, software, sandbox,
-site and trust, with KiB to TiB as constants. A node that lacks an attribute fails a clause on it.
+Expressions are CEL over name, os, arch, cpus, memory, disk, speed, labels, software, sandbox, runtimes,
+shares, network, gpus, gpu_name, gpu_memory, gpu_driver, gpu_compute, site and trust, with KiB to TiB
+as constants. A node that lacks an attribute fails a clause on it.
 The same expressions steer a job, as --require and --rank.`,
 		Example: `  peergrid find 'cpus >= 8 && memory >= 1.5*GiB && labels.room == "b12"'
   peergrid find '"python3" in software' --rank speed --limit 3`,

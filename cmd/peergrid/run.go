@@ -54,7 +54,7 @@ A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancel
 			interrupt, stop := interruptible(cmd.Context())
 			defer stop()
 			if r.local {
-				dir, stopLocal, err := startLocal(interrupt, nodes, sub.Spec.CPUs)
+				dir, stopLocal, err := startLocal(interrupt, nodes, sub.Spec)
 				if err != nil {
 					return err
 				}

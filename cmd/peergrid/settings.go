@@ -32,8 +32,10 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "PEERGRID_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		values := []string{os.Getenv(variable)}
-		if _, repeatable := flag.Value.(pflag.SliceValue); repeatable {
+		if _, repeatable := flag.Value.(pflag.SliceValue); repeatable && flag.Name != "hours" {
 			values = strings.Split(values[0], ",")
+		} else if repeatable {
+			values = strings.Split(values[0], ";") // Days are listed with commas.
 		}
 		if flag.Changed {
 			f.given = append(f.given, flag)
@@ -77,8 +79,8 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 
 func flagName(key *yaml.Node) string {
 	name := strings.ReplaceAll(strings.ToLower(key.Value), "_", "-")
-	if name == "labels" {
-		return "label"
+	if name == "labels" || name == "shares" {
+		return strings.TrimSuffix(name, "s")
 	}
 	return name
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,6 +49,20 @@ func (a *app) printStatus(s *apiv1.NodeStatus) error {
 	if s.Cpus > 0 {
 		lends = fmt.Sprintf("%s, %s of memory, %s of disk", count(s.Cpus, "core"), job.Size(s.Memory), job.Size(s.Disk))
 	}
+	if s.Gpus > 0 {
+		lends += ", " + count(s.Gpus, "GPU")
+	}
+	running := []string{"nothing: " + s.Idle}
+	if len(s.Work) > 0 {
+		running = nil
+	}
+	for _, w := range s.Work {
+		line := fmt.Sprintf("%s of job %s, for %s", count(w.Tasks, "task"), w.Job, w.OwnerName)
+		if w.Frozen {
+			line += " (frozen)"
+		}
+		running = append(running, line)
+	}
 	relayed := 0
 	for _, c := range s.Connections {
 		if c.Relayed {
@@ -62,14 +77,50 @@ func (a *app) printStatus(s *apiv1.NodeStatus) error {
 	rows("super-peer", s.SuperPeer)
 	rows("standby", s.Standby)
 	rows("lends", lends)
-	rows("running", count(s.Running, "task"))
+	rows("running", running...)
+	if s.GivenTasks > 0 {
+		rows("given", fmt.Sprintf("%s, %s of processor time", count(s.GivenTasks, "task"), seconds(s.GivenCpuSeconds)))
+	}
 	rows("sandbox", s.Sandbox)
+	rows("runtimes", strings.Join(s.Runtimes, ", "))
+	rows("shares", strings.Join(s.Shares, ", "))
 	rows("reach", s.Reach)
 	rows("addresses", s.Addresses...)
 	rows("connections", fmt.Sprintf("%d direct, %d relayed", len(s.Connections)-relayed, relayed))
 	rows("version", s.Version)
 	rows("notes", s.Notes...)
 	return t.end()
+}
+
+func pauseCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "pause",
+		Short: "Stop lending, and free the processor at once",
+		Long:  "Stop lending until 'peergrid resume', also across restarts. Running tasks are frozen, and move to other nodes if the pause lasts.",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := a.client().Node.Pause(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			return a.report(s, "%s is paused, with %s frozen", s.Name, count(s.Running, "task"))
+		},
+	}
+}
+
+func resumeCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "resume",
+		Short: "Lend again after a pause",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := a.client().Node.Resume(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			return a.report(s, "%s is no longer paused", s.Name)
+		},
+	}
 }
 
 const downPatience = 2 * time.Minute

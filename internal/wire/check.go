@@ -73,10 +73,13 @@ const MaxCPUs = 4096
 
 // Valid reports whether a task could ask for these resources.
 func (r *Resources) Valid() bool {
-	return r.GetCpus() >= 1 && r.GetCpus() <= MaxCPUs && r.GetMemory() >= 0 && r.GetDisk() >= 0
+	return r.GetCpus() >= 1 && r.GetCpus() <= MaxCPUs && r.GetMemory() >= 0 && r.GetDisk() >= 0 && r.GetGpus() >= 0
 }
 
 // Amount is the resources in a form that converts to the scheduler's.
-func (r *Resources) Amount() struct{ CPUs, Memory, Disk int64 } {
-	return struct{ CPUs, Memory, Disk int64 }{int64(r.GetCpus()), r.GetMemory(), r.GetDisk()}
+func (r *Resources) Amount() struct{ CPUs, Memory, Disk, GPUs int64 } {
+	return struct{ CPUs, Memory, Disk, GPUs int64 }{int64(r.GetCpus()), r.GetMemory(), r.GetDisk(), int64(r.GetGpus())}
 }
+
+// MaxSecrets bounds the bytes of a job's secrets together.
+const MaxSecrets = 1 << 20

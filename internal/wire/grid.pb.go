@@ -220,6 +220,7 @@ type Resources struct {
 	Cpus          int32                  `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	Memory        int64                  `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
 	Disk          int64                  `protobuf:"varint,3,opt,name=disk,proto3" json:"disk,omitempty"`
+	Gpus          int32                  `protobuf:"varint,4,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +276,13 @@ func (x *Resources) GetDisk() int64 {
 	return 0
 }
 
+func (x *Resources) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
 // Ad is a worker's signed description.
 type Ad struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -291,7 +299,17 @@ type Ad struct {
 	Programs []byte `protobuf:"bytes,10,opt,name=programs,proto3" json:"programs,omitempty"`
 	Sandbox  string `protobuf:"bytes,11,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// Why it runs only its own jobs; empty if it serves the network.
-	Closed        string `protobuf:"bytes,12,opt,name=closed,proto3" json:"closed,omitempty"`
+	Closed string `protobuf:"bytes,12,opt,name=closed,proto3" json:"closed,omitempty"`
+	// It runs nothing, its own jobs neither.
+	Paused bool `protobuf:"varint,13,opt,name=paused,proto3" json:"paused,omitempty"`
+	// If any are listed, the only other nodes that it serves.
+	Serves [][]byte `protobuf:"bytes,14,rep,name=serves,proto3" json:"serves,omitempty"`
+	// The runtimes that it offers others. Its own jobs may also be native.
+	Runtimes []string `protobuf:"bytes,15,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
+	// What it gives a job that asks for a network: "", "internet" or "lan".
+	Network       string   `protobuf:"bytes,16,opt,name=network,proto3" json:"network,omitempty"`
+	Shares        []*Share `protobuf:"bytes,17,rep,name=shares,proto3" json:"shares,omitempty"`
+	Gpu           *GPU     `protobuf:"bytes,18,opt,name=gpu,proto3" json:"gpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +428,171 @@ func (x *Ad) GetClosed() string {
 	return ""
 }
 
+func (x *Ad) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Ad) GetServes() [][]byte {
+	if x != nil {
+		return x.Serves
+	}
+	return nil
+}
+
+func (x *Ad) GetRuntimes() []string {
+	if x != nil {
+		return x.Runtimes
+	}
+	return nil
+}
+
+func (x *Ad) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *Ad) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *Ad) GetGpu() *GPU {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
+// Share is a folder that a worker offers.
+type Share struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A Bloom filter of the programs in its bin.
+	Programs      []byte `protobuf:"bytes,2,opt,name=programs,proto3" json:"programs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Share) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Share) GetPrograms() []byte {
+	if x != nil {
+		return x.Programs
+	}
+	return nil
+}
+
+// GPU describes the least of a worker's cards.
+type GPU struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Memory        int64                  `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	Driver        string                 `protobuf:"bytes,3,opt,name=driver,proto3" json:"driver,omitempty"`
+	Compute       float64                `protobuf:"fixed64,4,opt,name=compute,proto3" json:"compute,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPU) Reset() {
+	*x = GPU{}
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPU) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPU) ProtoMessage() {}
+
+func (x *GPU) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPU.ProtoReflect.Descriptor instead.
+func (*GPU) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GPU) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GPU) GetMemory() int64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *GPU) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *GPU) GetCompute() float64 {
+	if x != nil {
+		return x.Compute
+	}
+	return 0
+}
+
 // Needs is what a task asks of a worker.
 type Needs struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -421,14 +604,20 @@ type Needs struct {
 	Program   string                 `protobuf:"bytes,6,opt,name=program,proto3" json:"program,omitempty"`
 	MinTrust  float64                `protobuf:"fixed64,7,opt,name=min_trust,json=minTrust,proto3" json:"min_trust,omitempty"`
 	// The owner keeps the job for another node, so to the owner's own worker it is not its own.
-	Kept          bool `protobuf:"varint,8,opt,name=kept,proto3" json:"kept,omitempty"`
+	Kept bool `protobuf:"varint,8,opt,name=kept,proto3" json:"kept,omitempty"`
+	// "native" if empty.
+	Runtime string   `protobuf:"bytes,9,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Network bool     `protobuf:"varint,10,opt,name=network,proto3" json:"network,omitempty"`
+	Shares  []string `protobuf:"bytes,11,rep,name=shares,proto3" json:"shares,omitempty"`
+	// What the largest task's inputs take, if that is much.
+	InputBytes    int64 `protobuf:"varint,12,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -440,7 +629,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -453,7 +642,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Needs) GetResources() *Resources {
@@ -512,6 +701,34 @@ func (x *Needs) GetKept() bool {
 	return false
 }
 
+func (x *Needs) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Needs) GetNetwork() bool {
+	if x != nil {
+		return x.Network
+	}
+	return false
+}
+
+func (x *Needs) GetShares() []string {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *Needs) GetInputBytes() int64 {
+	if x != nil {
+		return x.InputBytes
+	}
+	return 0
+}
+
 // Class is a number of like tasks that wait for a worker.
 type Class struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -540,7 +757,7 @@ type Class struct {
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +769,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +782,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Class) GetId() uint64 {
@@ -659,7 +876,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +888,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +901,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Demand) GetClasses() []*Class {
@@ -727,7 +944,7 @@ type Allocation struct {
 
 func (x *Allocation) Reset() {
 	*x = Allocation{}
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +956,7 @@ func (x *Allocation) String() string {
 func (*Allocation) ProtoMessage() {}
 
 func (x *Allocation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +969,7 @@ func (x *Allocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allocation.ProtoReflect.Descriptor instead.
 func (*Allocation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Allocation) GetId() uint64 {
@@ -824,7 +1041,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +1053,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +1066,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Offer) GetAllocation() *Signed {
@@ -894,7 +1111,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1123,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1136,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Booking) GetResources() *Resources {
@@ -963,7 +1180,7 @@ type Load struct {
 
 func (x *Load) Reset() {
 	*x = Load{}
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1192,7 @@ func (x *Load) String() string {
 func (*Load) ProtoMessage() {}
 
 func (x *Load) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1205,7 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Load.ProtoReflect.Descriptor instead.
 func (*Load) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Load) GetRunning() []*Booking {
@@ -1028,7 +1245,7 @@ type FromMember struct {
 
 func (x *FromMember) Reset() {
 	*x = FromMember{}
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1257,7 @@ func (x *FromMember) String() string {
 func (*FromMember) ProtoMessage() {}
 
 func (x *FromMember) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1270,7 @@ func (x *FromMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromMember.ProtoReflect.Descriptor instead.
 func (*FromMember) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FromMember) GetCard() *Signed {
@@ -1112,7 +1329,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1341,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1354,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *View) GetGrid() string {
@@ -1180,7 +1397,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1409,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1422,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Move) GetTo() *Signed {
@@ -1243,7 +1460,7 @@ type FromSuper struct {
 
 func (x *FromSuper) Reset() {
 	*x = FromSuper{}
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1472,7 @@ func (x *FromSuper) String() string {
 func (*FromSuper) ProtoMessage() {}
 
 func (x *FromSuper) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1485,7 @@ func (x *FromSuper) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromSuper.ProtoReflect.Descriptor instead.
 func (*FromSuper) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FromSuper) GetView() *View {
@@ -1330,7 +1547,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_internal_wire_grid_proto_msgTypes[14]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1559,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[14]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1572,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Summary) GetVersion() *Version {
@@ -1459,7 +1676,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1688,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1701,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Seek) GetSite() string {
@@ -1507,7 +1724,7 @@ type Directions struct {
 
 func (x *Directions) Reset() {
 	*x = Directions{}
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
+	mi := &file_internal_wire_grid_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1736,7 @@ func (x *Directions) String() string {
 func (*Directions) ProtoMessage() {}
 
 func (x *Directions) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
+	mi := &file_internal_wire_grid_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1749,7 @@ func (x *Directions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directions.ProtoReflect.Descriptor instead.
 func (*Directions) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Directions) GetSuper() *Signed {
@@ -1559,7 +1776,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
+	mi := &file_internal_wire_grid_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1788,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
+	mi := &file_internal_wire_grid_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1801,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exchange) GetSummary() *Signed {
@@ -1606,7 +1823,7 @@ type Offload struct {
 
 func (x *Offload) Reset() {
 	*x = Offload{}
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
+	mi := &file_internal_wire_grid_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1835,7 @@ func (x *Offload) String() string {
 func (*Offload) ProtoMessage() {}
 
 func (x *Offload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
+	mi := &file_internal_wire_grid_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1848,7 @@ func (x *Offload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offload.ProtoReflect.Descriptor instead.
 func (*Offload) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Offload) GetOwner() []byte {
@@ -1665,7 +1882,7 @@ type Offloaded struct {
 
 func (x *Offloaded) Reset() {
 	*x = Offloaded{}
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
+	mi := &file_internal_wire_grid_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1894,7 @@ func (x *Offloaded) String() string {
 func (*Offloaded) ProtoMessage() {}
 
 func (x *Offloaded) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
+	mi := &file_internal_wire_grid_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1907,7 @@ func (x *Offloaded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offloaded.ProtoReflect.Descriptor instead.
 func (*Offloaded) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Offloaded) GetOffers() []*Offer {
@@ -1727,7 +1944,7 @@ type Search struct {
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +1956,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +1969,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Search) GetNeeds() *Needs {
@@ -1814,7 +2031,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +2043,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +2056,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rating) GetNode() []byte {
@@ -1869,7 +2086,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
+	mi := &file_internal_wire_grid_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2098,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
+	mi := &file_internal_wire_grid_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2111,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Entry) GetCard() *Signed {
@@ -1947,7 +2164,7 @@ type ClauseCount struct {
 
 func (x *ClauseCount) Reset() {
 	*x = ClauseCount{}
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
+	mi := &file_internal_wire_grid_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2176,7 @@ func (x *ClauseCount) String() string {
 func (*ClauseCount) ProtoMessage() {}
 
 func (x *ClauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
+	mi := &file_internal_wire_grid_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2189,7 @@ func (x *ClauseCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClauseCount.ProtoReflect.Descriptor instead.
 func (*ClauseCount) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ClauseCount) GetText() string {
@@ -2032,7 +2249,7 @@ type Searched struct {
 
 func (x *Searched) Reset() {
 	*x = Searched{}
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
+	mi := &file_internal_wire_grid_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2261,7 @@ func (x *Searched) String() string {
 func (*Searched) ProtoMessage() {}
 
 func (x *Searched) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
+	mi := &file_internal_wire_grid_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2274,7 @@ func (x *Searched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Searched.ProtoReflect.Descriptor instead.
 func (*Searched) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Searched) GetNodes() int32 {
@@ -2120,7 +2337,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
+	mi := &file_internal_wire_grid_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2349,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
+	mi := &file_internal_wire_grid_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2362,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Report) GetVersion() *Version {
@@ -2174,7 +2391,7 @@ type Evidence struct {
 
 func (x *Evidence) Reset() {
 	*x = Evidence{}
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
+	mi := &file_internal_wire_grid_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2186,7 +2403,7 @@ func (x *Evidence) String() string {
 func (*Evidence) ProtoMessage() {}
 
 func (x *Evidence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
+	mi := &file_internal_wire_grid_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2199,7 +2416,7 @@ func (x *Evidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
 func (*Evidence) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{26}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Evidence) GetSubject() []byte {
@@ -2240,7 +2457,7 @@ type Peers struct {
 
 func (x *Peers) Reset() {
 	*x = Peers{}
-	mi := &file_internal_wire_grid_proto_msgTypes[27]
+	mi := &file_internal_wire_grid_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2469,7 @@ func (x *Peers) String() string {
 func (*Peers) ProtoMessage() {}
 
 func (x *Peers) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[27]
+	mi := &file_internal_wire_grid_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2482,7 @@ func (x *Peers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peers.ProtoReflect.Descriptor instead.
 func (*Peers) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{27}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Peers) GetContacts() []*Contact {
@@ -2295,11 +2512,12 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
 	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
 	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
-	"\brests_on\x18\r \x03(\fR\arestsOn\"K\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"_\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04disk\x18\x03 \x01(\x03R\x04disk\"\xa4\x03\n" +
+	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
+	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\xde\x04\n" +
 	"\x02Ad\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2313,10 +2531,24 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\bprograms\x18\n" +
 	" \x01(\fR\bprograms\x12\x18\n" +
 	"\asandbox\x18\v \x01(\tR\asandbox\x12\x16\n" +
-	"\x06closed\x18\f \x01(\tR\x06closed\x1a9\n" +
+	"\x06closed\x18\f \x01(\tR\x06closed\x12\x16\n" +
+	"\x06paused\x18\r \x01(\bR\x06paused\x12\x16\n" +
+	"\x06serves\x18\x0e \x03(\fR\x06serves\x12\x1a\n" +
+	"\bruntimes\x18\x0f \x03(\tR\bruntimes\x12\x18\n" +
+	"\anetwork\x18\x10 \x01(\tR\anetwork\x12,\n" +
+	"\x06shares\x18\x11 \x03(\v2\x14.peergrid.wire.ShareR\x06shares\x12$\n" +
+	"\x03gpu\x18\x12 \x01(\v2\x12.peergrid.wire.GPUR\x03gpu\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdc\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\x05Share\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bprograms\x18\x02 \x01(\fR\bprograms\"c\n" +
+	"\x03GPU\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x16\n" +
+	"\x06driver\x18\x03 \x01(\tR\x06driver\x12\x18\n" +
+	"\acompute\x18\x04 \x01(\x01R\acompute\"\xc9\x02\n" +
 	"\x05Needs\x126\n" +
 	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\arequire\x18\x02 \x01(\tR\arequire\x12\x12\n" +
@@ -2325,7 +2557,13 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x04arch\x18\x05 \x01(\tR\x04arch\x12\x18\n" +
 	"\aprogram\x18\x06 \x01(\tR\aprogram\x12\x1b\n" +
 	"\tmin_trust\x18\a \x01(\x01R\bminTrust\x12\x12\n" +
-	"\x04kept\x18\b \x01(\bR\x04kept\"\xc4\x02\n" +
+	"\x04kept\x18\b \x01(\bR\x04kept\x12\x18\n" +
+	"\aruntime\x18\t \x01(\tR\aruntime\x12\x18\n" +
+	"\anetwork\x18\n" +
+	" \x01(\bR\anetwork\x12\x16\n" +
+	"\x06shares\x18\v \x03(\tR\x06shares\x12\x1f\n" +
+	"\vinput_bytes\x18\f \x01(\x03R\n" +
+	"inputBytes\"\xc4\x02\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -2493,94 +2731,98 @@ func file_internal_wire_grid_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_grid_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_internal_wire_grid_proto_goTypes = []any{
 	(Pin)(0),            // 0: peergrid.wire.Pin
 	(*Card)(nil),        // 1: peergrid.wire.Card
 	(*Resources)(nil),   // 2: peergrid.wire.Resources
 	(*Ad)(nil),          // 3: peergrid.wire.Ad
-	(*Needs)(nil),       // 4: peergrid.wire.Needs
-	(*Class)(nil),       // 5: peergrid.wire.Class
-	(*Demand)(nil),      // 6: peergrid.wire.Demand
-	(*Allocation)(nil),  // 7: peergrid.wire.Allocation
-	(*Offer)(nil),       // 8: peergrid.wire.Offer
-	(*Booking)(nil),     // 9: peergrid.wire.Booking
-	(*Load)(nil),        // 10: peergrid.wire.Load
-	(*FromMember)(nil),  // 11: peergrid.wire.FromMember
-	(*View)(nil),        // 12: peergrid.wire.View
-	(*Move)(nil),        // 13: peergrid.wire.Move
-	(*FromSuper)(nil),   // 14: peergrid.wire.FromSuper
-	(*Summary)(nil),     // 15: peergrid.wire.Summary
-	(*Seek)(nil),        // 16: peergrid.wire.Seek
-	(*Directions)(nil),  // 17: peergrid.wire.Directions
-	(*Exchange)(nil),    // 18: peergrid.wire.Exchange
-	(*Offload)(nil),     // 19: peergrid.wire.Offload
-	(*Offloaded)(nil),   // 20: peergrid.wire.Offloaded
-	(*Search)(nil),      // 21: peergrid.wire.Search
-	(*Rating)(nil),      // 22: peergrid.wire.Rating
-	(*Entry)(nil),       // 23: peergrid.wire.Entry
-	(*ClauseCount)(nil), // 24: peergrid.wire.ClauseCount
-	(*Searched)(nil),    // 25: peergrid.wire.Searched
-	(*Report)(nil),      // 26: peergrid.wire.Report
-	(*Evidence)(nil),    // 27: peergrid.wire.Evidence
-	(*Peers)(nil),       // 28: peergrid.wire.Peers
-	nil,                 // 29: peergrid.wire.Ad.LabelsEntry
-	(*Version)(nil),     // 30: peergrid.wire.Version
-	(*Contact)(nil),     // 31: peergrid.wire.Contact
-	(*Signed)(nil),      // 32: peergrid.wire.Signed
+	(*Share)(nil),       // 4: peergrid.wire.Share
+	(*GPU)(nil),         // 5: peergrid.wire.GPU
+	(*Needs)(nil),       // 6: peergrid.wire.Needs
+	(*Class)(nil),       // 7: peergrid.wire.Class
+	(*Demand)(nil),      // 8: peergrid.wire.Demand
+	(*Allocation)(nil),  // 9: peergrid.wire.Allocation
+	(*Offer)(nil),       // 10: peergrid.wire.Offer
+	(*Booking)(nil),     // 11: peergrid.wire.Booking
+	(*Load)(nil),        // 12: peergrid.wire.Load
+	(*FromMember)(nil),  // 13: peergrid.wire.FromMember
+	(*View)(nil),        // 14: peergrid.wire.View
+	(*Move)(nil),        // 15: peergrid.wire.Move
+	(*FromSuper)(nil),   // 16: peergrid.wire.FromSuper
+	(*Summary)(nil),     // 17: peergrid.wire.Summary
+	(*Seek)(nil),        // 18: peergrid.wire.Seek
+	(*Directions)(nil),  // 19: peergrid.wire.Directions
+	(*Exchange)(nil),    // 20: peergrid.wire.Exchange
+	(*Offload)(nil),     // 21: peergrid.wire.Offload
+	(*Offloaded)(nil),   // 22: peergrid.wire.Offloaded
+	(*Search)(nil),      // 23: peergrid.wire.Search
+	(*Rating)(nil),      // 24: peergrid.wire.Rating
+	(*Entry)(nil),       // 25: peergrid.wire.Entry
+	(*ClauseCount)(nil), // 26: peergrid.wire.ClauseCount
+	(*Searched)(nil),    // 27: peergrid.wire.Searched
+	(*Report)(nil),      // 28: peergrid.wire.Report
+	(*Evidence)(nil),    // 29: peergrid.wire.Evidence
+	(*Peers)(nil),       // 30: peergrid.wire.Peers
+	nil,                 // 31: peergrid.wire.Ad.LabelsEntry
+	(*Version)(nil),     // 32: peergrid.wire.Version
+	(*Contact)(nil),     // 33: peergrid.wire.Contact
+	(*Signed)(nil),      // 34: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
-	30, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
-	31, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
+	32, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
+	33, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
 	0,  // 2: peergrid.wire.Card.pin:type_name -> peergrid.wire.Pin
-	30, // 3: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
+	32, // 3: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
 	2,  // 4: peergrid.wire.Ad.lends:type_name -> peergrid.wire.Resources
-	29, // 5: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
-	2,  // 6: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
-	4,  // 7: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
-	22, // 8: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
-	5,  // 9: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	2,  // 10: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	32, // 11: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	31, // 12: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	2,  // 13: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	9,  // 14: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	9,  // 15: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	32, // 16: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	32, // 17: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	10, // 18: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	6,  // 19: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	32, // 20: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	32, // 21: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	32, // 22: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	12, // 23: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	8,  // 24: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	13, // 25: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	32, // 26: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	30, // 27: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
-	32, // 28: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
-	32, // 29: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
-	32, // 30: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
-	32, // 31: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
-	32, // 32: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
-	5,  // 33: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	8,  // 34: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	32, // 35: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	4,  // 36: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
-	22, // 37: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
-	32, // 38: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
-	32, // 39: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
-	23, // 40: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
-	24, // 41: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
-	32, // 42: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
-	30, // 43: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
-	27, // 44: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
-	31, // 45: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	31, // 5: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
+	4,  // 6: peergrid.wire.Ad.shares:type_name -> peergrid.wire.Share
+	5,  // 7: peergrid.wire.Ad.gpu:type_name -> peergrid.wire.GPU
+	2,  // 8: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
+	6,  // 9: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
+	24, // 10: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
+	7,  // 11: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	2,  // 12: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	34, // 13: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	33, // 14: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	2,  // 15: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	11, // 16: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	11, // 17: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	34, // 18: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	34, // 19: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	12, // 20: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	8,  // 21: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	34, // 22: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	34, // 23: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	34, // 24: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	14, // 25: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	10, // 26: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	15, // 27: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	34, // 28: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	32, // 29: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
+	34, // 30: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
+	34, // 31: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
+	34, // 32: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
+	34, // 33: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
+	34, // 34: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
+	7,  // 35: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	10, // 36: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	34, // 37: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	6,  // 38: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
+	24, // 39: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
+	34, // 40: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
+	34, // 41: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
+	25, // 42: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
+	26, // 43: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
+	34, // 44: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
+	32, // 45: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
+	29, // 46: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
+	33, // 47: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }
@@ -2589,14 +2831,14 @@ func file_internal_wire_grid_proto_init() {
 		return
 	}
 	file_internal_wire_overlay_proto_init()
-	file_internal_wire_grid_proto_msgTypes[23].OneofWrappers = []any{}
+	file_internal_wire_grid_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_grid_proto_rawDesc), len(file_internal_wire_grid_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

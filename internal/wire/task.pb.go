@@ -36,6 +36,8 @@ const (
 	Outcome_OUTCOME_RETURNED Outcome = 4
 	// The worker does not meet the job's needs.
 	Outcome_OUTCOME_UNFIT Outcome = 5
+	// It saved its state, which is in the outputs, and is to go on.
+	Outcome_OUTCOME_CHECKPOINT Outcome = 6
 )
 
 // Enum value maps for Outcome.
@@ -47,6 +49,7 @@ var (
 		3: "OUTCOME_FAULT",
 		4: "OUTCOME_RETURNED",
 		5: "OUTCOME_UNFIT",
+		6: "OUTCOME_CHECKPOINT",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED": 0,
@@ -55,6 +58,7 @@ var (
 		"OUTCOME_FAULT":       3,
 		"OUTCOME_RETURNED":    4,
 		"OUTCOME_UNFIT":       5,
+		"OUTCOME_CHECKPOINT":  6,
 	}
 )
 
@@ -235,12 +239,18 @@ func (x *Attempt) GetNumber() int32 {
 
 // Terms are what all tasks of a job share.
 type Terms struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Round         uint32                 `protobuf:"varint,2,opt,name=round,proto3" json:"round,omitempty"`
-	Needs         *Needs                 `protobuf:"bytes,3,opt,name=needs,proto3" json:"needs,omitempty"`
-	TimeoutNanos  int64                  `protobuf:"varint,4,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
-	Inputs        []*File                `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Job          string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Round        uint32                 `protobuf:"varint,2,opt,name=round,proto3" json:"round,omitempty"`
+	Needs        *Needs                 `protobuf:"bytes,3,opt,name=needs,proto3" json:"needs,omitempty"`
+	TimeoutNanos int64                  `protobuf:"varint,4,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
+	Inputs       []*File                `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	Processes    int32                  `protobuf:"varint,6,opt,name=processes,proto3" json:"processes,omitempty"`
+	MaxOutput    int64                  `protobuf:"varint,7,opt,name=max_output,json=maxOutput,proto3" json:"max_output,omitempty"`
+	// The directory that a task saves its state in.
+	Checkpoint string `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// Files that carry their content, and are on a worker's disk only while a task runs.
+	Secrets       []*File `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,21 +320,123 @@ func (x *Terms) GetInputs() []*File {
 	return nil
 }
 
-type Task struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Position      int32                  `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
-	Attempt       int32                  `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Argv          [][]byte               `protobuf:"bytes,3,rep,name=argv,proto3" json:"argv,omitempty"`
-	Env           [][]byte               `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty"`
-	Inputs        []*File                `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
-	Outputs       []string               `protobuf:"bytes,6,rep,name=outputs,proto3" json:"outputs,omitempty"`
+func (x *Terms) GetProcesses() int32 {
+	if x != nil {
+		return x.Processes
+	}
+	return 0
+}
+
+func (x *Terms) GetMaxOutput() int64 {
+	if x != nil {
+		return x.MaxOutput
+	}
+	return 0
+}
+
+func (x *Terms) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+func (x *Terms) GetSecrets() []*File {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// Checkpoint is what an attempt left for the next: its checkpoint directory, and all that the task has printed so far.
+type Checkpoint struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Files  []*File                `protobuf:"bytes,1,rep,name=files,proto3" json:"files,omitempty"`
+	Stdout *Blob                  `protobuf:"bytes,2,opt,name=stdout,proto3" json:"stdout,omitempty"`
+	Stderr *Blob                  `protobuf:"bytes,3,opt,name=stderr,proto3" json:"stderr,omitempty"`
+	// Names its shelf among the job's.
+	Shelf         string `protobuf:"bytes,4,opt,name=shelf,proto3" json:"shelf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_internal_wire_task_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_task_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Checkpoint) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetStdout() *Blob {
+	if x != nil {
+		return x.Stdout
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetStderr() *Blob {
+	if x != nil {
+		return x.Stderr
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetShelf() string {
+	if x != nil {
+		return x.Shelf
+	}
+	return ""
+}
+
+type Task struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Position int32                  `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	Attempt  int32                  `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Argv     [][]byte               `protobuf:"bytes,3,rep,name=argv,proto3" json:"argv,omitempty"`
+	Env      [][]byte               `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty"`
+	Inputs   []*File                `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	Outputs  []string               `protobuf:"bytes,6,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	// With a digest, once one task of the job has run.
+	Image           string      `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
+	Checkpoint      *Checkpoint `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	CheckpointGrant *Signed     `protobuf:"bytes,9,opt,name=checkpoint_grant,json=checkpointGrant,proto3" json:"checkpoint_grant,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_internal_wire_task_proto_msgTypes[3]
+	mi := &file_internal_wire_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +448,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[3]
+	mi := &file_internal_wire_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +461,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Task) GetPosition() int32 {
@@ -394,6 +506,27 @@ func (x *Task) GetOutputs() []string {
 	return nil
 }
 
+func (x *Task) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Task) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Task) GetCheckpointGrant() *Signed {
+	if x != nil {
+		return x.CheckpointGrant
+	}
+	return nil
+}
+
 // Assignment is the tasks sent under one allocation.
 type Assignment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -408,7 +541,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_internal_wire_task_proto_msgTypes[4]
+	mi := &file_internal_wire_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +553,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[4]
+	mi := &file_internal_wire_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +566,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Assignment) GetAllocation() *Signed {
@@ -480,14 +613,16 @@ type FromOwner struct {
 	// Attempts that the owner has committed or no longer wants. The worker stops and forgets them.
 	Settled []*Attempt `protobuf:"bytes,4,rep,name=settled,proto3" json:"settled,omitempty"`
 	// Jobs that have ended.
-	Ended         []string `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
+	Ended []string `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
+	// The owner's name, in the first message.
+	Name          string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FromOwner) Reset() {
 	*x = FromOwner{}
-	mi := &file_internal_wire_task_proto_msgTypes[5]
+	mi := &file_internal_wire_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +634,7 @@ func (x *FromOwner) String() string {
 func (*FromOwner) ProtoMessage() {}
 
 func (x *FromOwner) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[5]
+	mi := &file_internal_wire_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +647,7 @@ func (x *FromOwner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromOwner.ProtoReflect.Descriptor instead.
 func (*FromOwner) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FromOwner) GetContact() *Contact {
@@ -550,6 +685,13 @@ func (x *FromOwner) GetEnded() []string {
 	return nil
 }
 
+func (x *FromOwner) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type Result struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Attempt         *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -564,14 +706,18 @@ type Result struct {
 	Stderr          *Blob                  `protobuf:"bytes,10,opt,name=stderr,proto3" json:"stderr,omitempty"`
 	Outputs         []*File                `protobuf:"bytes,11,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	// For the blobs that the result does not carry.
-	Grant         *Signed `protobuf:"bytes,12,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant *Signed `protobuf:"bytes,12,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The image that it ran in, by digest.
+	Image string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
+	// What its directory held at the end.
+	DiskUsed      int64 `protobuf:"varint,14,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_internal_wire_task_proto_msgTypes[6]
+	mi := &file_internal_wire_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +729,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[6]
+	mi := &file_internal_wire_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +742,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Result) GetAttempt() *Attempt {
@@ -683,6 +829,20 @@ func (x *Result) GetGrant() *Signed {
 	return nil
 }
 
+func (x *Result) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Result) GetDiskUsed() int64 {
+	if x != nil {
+		return x.DiskUsed
+	}
+	return 0
+}
+
 // Holding lists every attempt that a worker has from the owner. It opens the worker's side of a stream.
 type Holding struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -695,7 +855,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_internal_wire_task_proto_msgTypes[7]
+	mi := &file_internal_wire_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +867,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[7]
+	mi := &file_internal_wire_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +880,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Holding) GetQueued() []*Attempt {
@@ -759,7 +919,7 @@ type FromWorker struct {
 
 func (x *FromWorker) Reset() {
 	*x = FromWorker{}
-	mi := &file_internal_wire_task_proto_msgTypes[8]
+	mi := &file_internal_wire_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +931,7 @@ func (x *FromWorker) String() string {
 func (*FromWorker) ProtoMessage() {}
 
 func (x *FromWorker) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[8]
+	mi := &file_internal_wire_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +944,7 @@ func (x *FromWorker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromWorker.ProtoReflect.Descriptor instead.
 func (*FromWorker) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FromWorker) GetHolding() *Holding {
@@ -834,7 +994,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_internal_wire_task_proto_msgTypes[9]
+	mi := &file_internal_wire_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +1006,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[9]
+	mi := &file_internal_wire_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +1019,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Tail) GetAttempt() *Attempt {
@@ -893,7 +1053,7 @@ type Tailed struct {
 
 func (x *Tailed) Reset() {
 	*x = Tailed{}
-	mi := &file_internal_wire_task_proto_msgTypes[10]
+	mi := &file_internal_wire_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1065,7 @@ func (x *Tailed) String() string {
 func (*Tailed) ProtoMessage() {}
 
 func (x *Tailed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[10]
+	mi := &file_internal_wire_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1078,7 @@ func (x *Tailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tailed.ProtoReflect.Descriptor instead.
 func (*Tailed) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Tailed) GetStdout() []byte {
@@ -959,14 +1119,17 @@ type JobRecord struct {
 	Keeper     *Contact `protobuf:"bytes,14,opt,name=keeper,proto3" json:"keeper,omitempty"`
 	KeeperName string   `protobuf:"bytes,15,opt,name=keeper_name,json=keeperName,proto3" json:"keeper_name,omitempty"`
 	// Orders the jobs, whatever the clock does.
-	Order         *Version `protobuf:"bytes,16,opt,name=order,proto3" json:"order,omitempty"`
+	Order      *Version `protobuf:"bytes,16,opt,name=order,proto3" json:"order,omitempty"`
+	InputBytes int64    `protobuf:"varint,17,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
+	// It has secrets, which lie in a file of their own until it ends.
+	Secrets       bool `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobRecord) Reset() {
 	*x = JobRecord{}
-	mi := &file_internal_wire_task_proto_msgTypes[11]
+	mi := &file_internal_wire_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1141,7 @@ func (x *JobRecord) String() string {
 func (*JobRecord) ProtoMessage() {}
 
 func (x *JobRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[11]
+	mi := &file_internal_wire_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1154,7 @@ func (x *JobRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRecord.ProtoReflect.Descriptor instead.
 func (*JobRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JobRecord) GetId() string {
@@ -1106,6 +1269,20 @@ func (x *JobRecord) GetOrder() *Version {
 	return nil
 }
 
+func (x *JobRecord) GetInputBytes() int64 {
+	if x != nil {
+		return x.InputBytes
+	}
+	return 0
+}
+
+func (x *JobRecord) GetSecrets() bool {
+	if x != nil {
+		return x.Secrets
+	}
+	return false
+}
+
 type JobBody struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Spec          []byte                 `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -1116,7 +1293,7 @@ type JobBody struct {
 
 func (x *JobBody) Reset() {
 	*x = JobBody{}
-	mi := &file_internal_wire_task_proto_msgTypes[12]
+	mi := &file_internal_wire_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1305,7 @@ func (x *JobBody) String() string {
 func (*JobBody) ProtoMessage() {}
 
 func (x *JobBody) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[12]
+	mi := &file_internal_wire_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1318,7 @@ func (x *JobBody) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobBody.ProtoReflect.Descriptor instead.
 func (*JobBody) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JobBody) GetSpec() []byte {
@@ -1169,7 +1346,7 @@ type Input struct {
 
 func (x *Input) Reset() {
 	*x = Input{}
-	mi := &file_internal_wire_task_proto_msgTypes[13]
+	mi := &file_internal_wire_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1358,7 @@ func (x *Input) String() string {
 func (*Input) ProtoMessage() {}
 
 func (x *Input) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[13]
+	mi := &file_internal_wire_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1371,7 @@ func (x *Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Input.ProtoReflect.Descriptor instead.
 func (*Input) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Input) GetFile() *File {
@@ -1220,14 +1397,15 @@ type TaskRecord struct {
 	Node     string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	Attempts int32  `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// The workers on which it failed in this round, once for each failure.
-	FailedOn      [][]byte `protobuf:"bytes,5,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
+	FailedOn      [][]byte    `protobuf:"bytes,5,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
+	Checkpoint    *Checkpoint `protobuf:"bytes,6,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskRecord) Reset() {
 	*x = TaskRecord{}
-	mi := &file_internal_wire_task_proto_msgTypes[14]
+	mi := &file_internal_wire_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1417,7 @@ func (x *TaskRecord) String() string {
 func (*TaskRecord) ProtoMessage() {}
 
 func (x *TaskRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[14]
+	mi := &file_internal_wire_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1430,7 @@ func (x *TaskRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRecord.ProtoReflect.Descriptor instead.
 func (*TaskRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TaskRecord) GetResult() *Result {
@@ -1290,6 +1468,13 @@ func (x *TaskRecord) GetFailedOn() [][]byte {
 	return nil
 }
 
+func (x *TaskRecord) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
 // KeptResult is a result that a worker holds for an absent owner.
 type KeptResult struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1303,7 +1488,7 @@ type KeptResult struct {
 
 func (x *KeptResult) Reset() {
 	*x = KeptResult{}
-	mi := &file_internal_wire_task_proto_msgTypes[15]
+	mi := &file_internal_wire_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1500,7 @@ func (x *KeptResult) String() string {
 func (*KeptResult) ProtoMessage() {}
 
 func (x *KeptResult) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_task_proto_msgTypes[15]
+	mi := &file_internal_wire_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1513,7 @@ func (x *KeptResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptResult.ProtoReflect.Descriptor instead.
 func (*KeptResult) Descriptor() ([]byte, []int) {
-	return file_internal_wire_task_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *KeptResult) GetOwner() *Contact {
@@ -1352,6 +1537,67 @@ func (x *KeptResult) GetKeptSeconds() int64 {
 	return 0
 }
 
+// Given is what a worker has done for other nodes.
+type Given struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tasks         int64                  `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	CpuSeconds    float64                `protobuf:"fixed64,2,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	CoreSeconds   float64                `protobuf:"fixed64,3,opt,name=core_seconds,json=coreSeconds,proto3" json:"core_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Given) Reset() {
+	*x = Given{}
+	mi := &file_internal_wire_task_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Given) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Given) ProtoMessage() {}
+
+func (x *Given) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_task_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Given.ProtoReflect.Descriptor instead.
+func (*Given) Descriptor() ([]byte, []int) {
+	return file_internal_wire_task_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Given) GetTasks() int64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Given) GetCpuSeconds() float64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return 0
+}
+
+func (x *Given) GetCoreSeconds() float64 {
+	if x != nil {
+		return x.CoreSeconds
+	}
+	return 0
+}
+
 var File_internal_wire_task_proto protoreflect.FileDescriptor
 
 const file_internal_wire_task_proto_rawDesc = "" +
@@ -1367,20 +1613,38 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12\x12\n" +
 	"\x04task\x18\x03 \x01(\x05R\x04task\x12\x16\n" +
-	"\x06number\x18\x04 \x01(\x05R\x06number\"\xad\x01\n" +
+	"\x06number\x18\x04 \x01(\x05R\x06number\"\xb9\x02\n" +
 	"\x05Terms\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12*\n" +
 	"\x05needs\x18\x03 \x01(\v2\x14.peergrid.wire.NeedsR\x05needs\x12#\n" +
 	"\rtimeout_nanos\x18\x04 \x01(\x03R\ftimeoutNanos\x12+\n" +
-	"\x06inputs\x18\x05 \x03(\v2\x13.peergrid.wire.FileR\x06inputs\"\xa9\x01\n" +
+	"\x06inputs\x18\x05 \x03(\v2\x13.peergrid.wire.FileR\x06inputs\x12\x1c\n" +
+	"\tprocesses\x18\x06 \x01(\x05R\tprocesses\x12\x1d\n" +
+	"\n" +
+	"max_output\x18\a \x01(\x03R\tmaxOutput\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\b \x01(\tR\n" +
+	"checkpoint\x12-\n" +
+	"\asecrets\x18\t \x03(\v2\x13.peergrid.wire.FileR\asecrets\"\xa7\x01\n" +
+	"\n" +
+	"Checkpoint\x12)\n" +
+	"\x05files\x18\x01 \x03(\v2\x13.peergrid.wire.FileR\x05files\x12+\n" +
+	"\x06stdout\x18\x02 \x01(\v2\x13.peergrid.wire.BlobR\x06stdout\x12+\n" +
+	"\x06stderr\x18\x03 \x01(\v2\x13.peergrid.wire.BlobR\x06stderr\x12\x14\n" +
+	"\x05shelf\x18\x04 \x01(\tR\x05shelf\"\xbc\x02\n" +
 	"\x04Task\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x12\n" +
 	"\x04argv\x18\x03 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x04 \x03(\fR\x03env\x12+\n" +
 	"\x06inputs\x18\x05 \x03(\v2\x13.peergrid.wire.FileR\x06inputs\x12\x18\n" +
-	"\aoutputs\x18\x06 \x03(\tR\aoutputs\"\xc3\x01\n" +
+	"\aoutputs\x18\x06 \x03(\tR\aoutputs\x12\x14\n" +
+	"\x05image\x18\a \x01(\tR\x05image\x129\n" +
+	"\n" +
+	"checkpoint\x18\b \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
+	"checkpoint\x12@\n" +
+	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\"\xc3\x01\n" +
 	"\n" +
 	"Assignment\x125\n" +
 	"\n" +
@@ -1389,13 +1653,14 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12+\n" +
 	"\x05grant\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
-	"\x05tasks\x18\x05 \x03(\v2\x13.peergrid.wire.TaskR\x05tasks\"\xee\x01\n" +
+	"\x05tasks\x18\x05 \x03(\v2\x13.peergrid.wire.TaskR\x05tasks\"\x82\x02\n" +
 	"\tFromOwner\x120\n" +
 	"\acontact\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12*\n" +
 	"\x05terms\x18\x02 \x03(\v2\x14.peergrid.wire.TermsR\x05terms\x12;\n" +
 	"\vassignments\x18\x03 \x03(\v2\x19.peergrid.wire.AssignmentR\vassignments\x120\n" +
 	"\asettled\x18\x04 \x03(\v2\x16.peergrid.wire.AttemptR\asettled\x12\x14\n" +
-	"\x05ended\x18\x05 \x03(\tR\x05ended\"\xf3\x03\n" +
+	"\x05ended\x18\x05 \x03(\tR\x05ended\x12\x12\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\"\xa6\x04\n" +
 	"\x06Result\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x120\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x16.peergrid.wire.OutcomeR\aoutcome\x12 \n" +
@@ -1411,7 +1676,9 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\n" +
 	" \x01(\v2\x13.peergrid.wire.BlobR\x06stderr\x12-\n" +
 	"\aoutputs\x18\v \x03(\v2\x13.peergrid.wire.FileR\aoutputs\x12+\n" +
-	"\x05grant\x18\f \x01(\v2\x15.peergrid.wire.SignedR\x05grantB\f\n" +
+	"\x05grant\x18\f \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12\x14\n" +
+	"\x05image\x18\r \x01(\tR\x05image\x12\x1b\n" +
+	"\tdisk_used\x18\x0e \x01(\x03R\bdiskUsedB\f\n" +
 	"\n" +
 	"_exit_code\"\x7f\n" +
 	"\aHolding\x12.\n" +
@@ -1431,7 +1698,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfb\x03\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xb6\x04\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1450,32 +1717,44 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06keeper\x18\x0e \x01(\v2\x16.peergrid.wire.ContactR\x06keeper\x12\x1f\n" +
 	"\vkeeper_name\x18\x0f \x01(\tR\n" +
 	"keeperName\x12,\n" +
-	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\"K\n" +
+	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\x12\x1f\n" +
+	"\vinput_bytes\x18\x11 \x01(\x03R\n" +
+	"inputBytes\x12\x18\n" +
+	"\asecrets\x18\x12 \x01(\bR\asecrets\"K\n" +
 	"\aJobBody\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12,\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"F\n" +
 	"\x05Input\x12'\n" +
 	"\x04file\x18\x01 \x01(\v2\x13.peergrid.wire.FileR\x04file\x12\x14\n" +
-	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\"\x9e\x01\n" +
+	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\"\xd9\x01\n" +
 	"\n" +
 	"TaskRecord\x12-\n" +
 	"\x06result\x18\x01 \x01(\v2\x15.peergrid.wire.ResultR\x06result\x12\x14\n" +
 	"\x05final\x18\x02 \x01(\bR\x05final\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\x05R\battempts\x12\x1b\n" +
-	"\tfailed_on\x18\x05 \x03(\fR\bfailedOn\"\x8c\x01\n" +
+	"\tfailed_on\x18\x05 \x03(\fR\bfailedOn\x129\n" +
+	"\n" +
+	"checkpoint\x18\x06 \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
+	"checkpoint\"\x8c\x01\n" +
 	"\n" +
 	"KeptResult\x12,\n" +
 	"\x05owner\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\x05owner\x12-\n" +
 	"\x06result\x18\x02 \x01(\v2\x15.peergrid.wire.ResultR\x06result\x12!\n" +
-	"\fkept_seconds\x18\x03 \x01(\x03R\vkeptSeconds*\x84\x01\n" +
+	"\fkept_seconds\x18\x03 \x01(\x03R\vkeptSeconds\"a\n" +
+	"\x05Given\x12\x14\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x1f\n" +
+	"\vcpu_seconds\x18\x02 \x01(\x01R\n" +
+	"cpuSeconds\x12!\n" +
+	"\fcore_seconds\x18\x03 \x01(\x01R\vcoreSeconds*\x9c\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fOUTCOME_DONE\x10\x01\x12\x12\n" +
 	"\x0eOUTCOME_FAILED\x10\x02\x12\x11\n" +
 	"\rOUTCOME_FAULT\x10\x03\x12\x14\n" +
 	"\x10OUTCOME_RETURNED\x10\x04\x12\x11\n" +
-	"\rOUTCOME_UNFIT\x10\x05B,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
+	"\rOUTCOME_UNFIT\x10\x05\x12\x16\n" +
+	"\x12OUTCOME_CHECKPOINT\x10\x06B,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_task_proto_rawDescOnce sync.Once
@@ -1490,69 +1769,78 @@ func file_internal_wire_task_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_task_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_task_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_wire_task_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_wire_task_proto_goTypes = []any{
 	(Outcome)(0),       // 0: peergrid.wire.Outcome
 	(*File)(nil),       // 1: peergrid.wire.File
 	(*Attempt)(nil),    // 2: peergrid.wire.Attempt
 	(*Terms)(nil),      // 3: peergrid.wire.Terms
-	(*Task)(nil),       // 4: peergrid.wire.Task
-	(*Assignment)(nil), // 5: peergrid.wire.Assignment
-	(*FromOwner)(nil),  // 6: peergrid.wire.FromOwner
-	(*Result)(nil),     // 7: peergrid.wire.Result
-	(*Holding)(nil),    // 8: peergrid.wire.Holding
-	(*FromWorker)(nil), // 9: peergrid.wire.FromWorker
-	(*Tail)(nil),       // 10: peergrid.wire.Tail
-	(*Tailed)(nil),     // 11: peergrid.wire.Tailed
-	(*JobRecord)(nil),  // 12: peergrid.wire.JobRecord
-	(*JobBody)(nil),    // 13: peergrid.wire.JobBody
-	(*Input)(nil),      // 14: peergrid.wire.Input
-	(*TaskRecord)(nil), // 15: peergrid.wire.TaskRecord
-	(*KeptResult)(nil), // 16: peergrid.wire.KeptResult
-	(*Blob)(nil),       // 17: peergrid.wire.Blob
-	(*Needs)(nil),      // 18: peergrid.wire.Needs
-	(*Signed)(nil),     // 19: peergrid.wire.Signed
-	(*Contact)(nil),    // 20: peergrid.wire.Contact
-	(*Version)(nil),    // 21: peergrid.wire.Version
+	(*Checkpoint)(nil), // 4: peergrid.wire.Checkpoint
+	(*Task)(nil),       // 5: peergrid.wire.Task
+	(*Assignment)(nil), // 6: peergrid.wire.Assignment
+	(*FromOwner)(nil),  // 7: peergrid.wire.FromOwner
+	(*Result)(nil),     // 8: peergrid.wire.Result
+	(*Holding)(nil),    // 9: peergrid.wire.Holding
+	(*FromWorker)(nil), // 10: peergrid.wire.FromWorker
+	(*Tail)(nil),       // 11: peergrid.wire.Tail
+	(*Tailed)(nil),     // 12: peergrid.wire.Tailed
+	(*JobRecord)(nil),  // 13: peergrid.wire.JobRecord
+	(*JobBody)(nil),    // 14: peergrid.wire.JobBody
+	(*Input)(nil),      // 15: peergrid.wire.Input
+	(*TaskRecord)(nil), // 16: peergrid.wire.TaskRecord
+	(*KeptResult)(nil), // 17: peergrid.wire.KeptResult
+	(*Given)(nil),      // 18: peergrid.wire.Given
+	(*Blob)(nil),       // 19: peergrid.wire.Blob
+	(*Needs)(nil),      // 20: peergrid.wire.Needs
+	(*Signed)(nil),     // 21: peergrid.wire.Signed
+	(*Contact)(nil),    // 22: peergrid.wire.Contact
+	(*Version)(nil),    // 23: peergrid.wire.Version
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
-	17, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
-	18, // 1: peergrid.wire.Terms.needs:type_name -> peergrid.wire.Needs
+	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
+	20, // 1: peergrid.wire.Terms.needs:type_name -> peergrid.wire.Needs
 	1,  // 2: peergrid.wire.Terms.inputs:type_name -> peergrid.wire.File
-	1,  // 3: peergrid.wire.Task.inputs:type_name -> peergrid.wire.File
-	19, // 4: peergrid.wire.Assignment.allocation:type_name -> peergrid.wire.Signed
-	19, // 5: peergrid.wire.Assignment.grant:type_name -> peergrid.wire.Signed
-	4,  // 6: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
-	20, // 7: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
-	3,  // 8: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
-	5,  // 9: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
-	2,  // 10: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
-	2,  // 11: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
-	0,  // 12: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
-	17, // 13: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
-	17, // 14: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
-	1,  // 15: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
-	19, // 16: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
-	2,  // 17: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
-	2,  // 18: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
-	8,  // 19: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
-	2,  // 20: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
-	7,  // 21: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	20, // 22: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
-	2,  // 23: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	17, // 24: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	20, // 25: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	21, // 26: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	14, // 27: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 28: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	7,  // 29: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	20, // 30: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	7,  // 31: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	1,  // 3: peergrid.wire.Terms.secrets:type_name -> peergrid.wire.File
+	1,  // 4: peergrid.wire.Checkpoint.files:type_name -> peergrid.wire.File
+	19, // 5: peergrid.wire.Checkpoint.stdout:type_name -> peergrid.wire.Blob
+	19, // 6: peergrid.wire.Checkpoint.stderr:type_name -> peergrid.wire.Blob
+	1,  // 7: peergrid.wire.Task.inputs:type_name -> peergrid.wire.File
+	4,  // 8: peergrid.wire.Task.checkpoint:type_name -> peergrid.wire.Checkpoint
+	21, // 9: peergrid.wire.Task.checkpoint_grant:type_name -> peergrid.wire.Signed
+	21, // 10: peergrid.wire.Assignment.allocation:type_name -> peergrid.wire.Signed
+	21, // 11: peergrid.wire.Assignment.grant:type_name -> peergrid.wire.Signed
+	5,  // 12: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
+	22, // 13: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
+	3,  // 14: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
+	6,  // 15: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
+	2,  // 16: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
+	2,  // 17: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
+	0,  // 18: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
+	19, // 19: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
+	19, // 20: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
+	1,  // 21: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
+	21, // 22: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
+	2,  // 23: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
+	2,  // 24: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
+	9,  // 25: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
+	2,  // 26: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
+	8,  // 27: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
+	22, // 28: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	2,  // 29: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 30: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	22, // 31: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	23, // 32: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	15, // 33: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 34: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 35: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 36: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	22, // 37: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 38: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }
@@ -1562,14 +1850,14 @@ func file_internal_wire_task_proto_init() {
 	}
 	file_internal_wire_grid_proto_init()
 	file_internal_wire_overlay_proto_init()
-	file_internal_wire_task_proto_msgTypes[6].OneofWrappers = []any{}
+	file_internal_wire_task_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_task_proto_rawDesc), len(file_internal_wire_task_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -47,9 +47,20 @@ func GenerateKey() Key {
 	return NewKey(private)
 }
 
+// simulated stands in for a signature. It is told by its address, which no bytes from a peer or a disk can have.
+var simulated [64]byte
+
+type simulatedKey struct{ crypto.PrivKey }
+
+// SimulatedKey signs at no cost. What it signs opens only in this process, and only until it is copied or encoded.
+func SimulatedKey(id peer.ID) Key { return Key{ID: id, Private: simulatedKey{}} }
+
 // Sign signs m.
 func (k Key) Sign(m proto.Message) *Signed {
 	payload := Marshal(m)
+	if _, ok := k.Private.(simulatedKey); ok {
+		return &Signed{Payload: payload, Signer: []byte(k.ID), Signature: simulated[:]}
+	}
 	signature, err := k.Private.Sign(signedText(m, payload))
 	if err != nil {
 		panic(err)
@@ -67,6 +78,9 @@ var ErrSignature = errors.New("bad signature")
 
 // Open checks the signature, decodes the message into m and returns its author.
 func (s *Signed) Open(m proto.Message) (peer.ID, error) {
+	if signature := s.GetSignature(); len(signature) > 0 && &signature[0] == &simulated[0] {
+		return s.Author(), proto.Unmarshal(s.Payload, m)
+	}
 	public, err := s.Author().ExtractPublicKey()
 	if err != nil {
 		return "", ErrSignature
@@ -118,6 +132,11 @@ func (r *Result) Blobs() []*Blob {
 	return append(blobs, BlobsOf(r.GetOutputs())...)
 }
 
+// Blobs lists the contents that a checkpoint refers to.
+func (c *Checkpoint) Blobs() []*Blob {
+	return (&Result{Stdout: c.GetStdout(), Stderr: c.GetStderr(), Outputs: c.GetFiles()}).Blobs()
+}
+
 // BlobsOf lists the contents of files.
 func BlobsOf(files []*File) []*Blob {
 	var blobs []*Blob
@@ -152,7 +171,7 @@ func RawIDs(ids []peer.ID) [][]byte {
 
 // Ran reports whether the command itself decided the outcome.
 func (r *Result) Ran() bool {
-	return r.GetOutcome() == Outcome_OUTCOME_DONE || r.GetOutcome() == Outcome_OUTCOME_FAILED
+	return r.GetOutcome() == Outcome_OUTCOME_DONE || r.GetOutcome() == Outcome_OUTCOME_FAILED || r.GetOutcome() == Outcome_OUTCOME_CHECKPOINT
 }
 
 // NewID draws a name for a job or a grid, from letters and digits that do not look alike.

@@ -208,9 +208,12 @@ func (s *jobService) Why(ctx context.Context, req *apiv1.JobRef) (*apiv1.Explana
 	}
 	why := &apiv1.Explanation{Nodes: answer.Nodes, Matches: answer.Matches, SilentGrids: answer.SilentGrids, Setbacks: s.Owner.Setbacks(status.Id)}
 	var unmet, narrow []string
+	var refusals string
 	for i, count := range answer.Clauses {
 		clause := &apiv1.Clause{Text: count.Text, Passed: count.Passed}
-		if count.Passed == 0 {
+		if last := i == len(answer.Clauses)-1; last && len(count.Values) > 0 {
+			refusals = strings.Join(count.Values, "; ")
+		} else if count.Passed == 0 {
 			clause.Nearest, unmet = discovery.Nearest(count), append(unmet, count.Text)
 		} else if count.Passed < answer.Nodes {
 			narrow = append(narrow, count.Text)
@@ -220,9 +223,13 @@ func (s *jobService) Why(ctx context.Context, req *apiv1.JobRef) (*apiv1.Explana
 			why.Clauses = append(why.Clauses, clause)
 		}
 	}
-	if len(unmet) > 0 {
+	switch {
+	case answer.Matches > 0:
+	case len(unmet) > 0:
 		why.Summary = "no node meets " + strings.Join(unmet, ", or ")
-	} else if answer.Matches == 0 {
+	case refusals != "":
+		why.Summary = "the nodes that fit will not run it now (" + refusals + ")"
+	default:
 		why.Summary = "no one node meets all of " + strings.Join(narrow, ", ")
 	}
 	return why, nil

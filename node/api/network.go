@@ -83,7 +83,7 @@ func reachText(r wire.Reach) string { return strings.ToLower(strings.TrimPrefix(
 
 func (p Parts) describe(l listing) *apiv1.Node {
 	lends, state := l.ad.Lends, "available"
-	if l.ad.Closed != "" || lends.GetCpus() == 0 {
+	if l.ad.Closed != "" || l.ad.Paused || lends.GetCpus() == 0 {
 		state = "paused"
 	} else if l.FreeCpus == 0 {
 		state = "busy"
@@ -93,6 +93,8 @@ func (p Parts) describe(l listing) *apiv1.Node {
 		Os: l.ad.Os, Arch: l.ad.Arch, Cpus: lends.GetCpus(), Memory: lends.GetMemory(), Disk: lends.GetDisk(), Speed: l.ad.Speed,
 		Labels: l.ad.Labels, Software: l.ad.Software, Sandbox: l.ad.Sandbox, Trust: p.Opinions.Trust(l.id), Rank: l.Rank, FreeCpus: l.FreeCpus,
 		Reach: reachText(l.card.Contact.Reach), Invite: idText(l.card.Invite), Keeper: l.card.Keeper,
+		Runtimes: l.ad.Runtimes, Shares: discovery.ShareNames(l.ad), Network: l.ad.Network, Gpus: lends.GetGpus(), GpuMemory: l.ad.Gpu.GetMemory(),
+		GpuName: l.ad.Gpu.GetName(), GpuDriver: l.ad.Gpu.GetDriver(), GpuCompute: l.ad.Gpu.GetCompute(),
 	}
 }
 

@@ -38,11 +38,17 @@ type Parts struct {
 	Worker   *worker.Service
 	Opinions *opinions.Service
 	// Keeper says that the node takes other members' jobs.
-	Keeper bool
-	// SandboxTrouble is what rules out a better sandbox, with the remedy.
-	SandboxTrouble string
+	Keeper    bool
+	Volunteer Volunteer
 	// Stop starts the node's shutdown.
 	Stop func()
+}
+
+// Volunteer is the controls on what the node lends.
+type Volunteer interface {
+	SetPaused(bool) error
+	// Notes tells of settings that are not in force.
+	Notes() []string
 }
 
 // Server serves the API.

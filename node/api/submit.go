@@ -58,7 +58,13 @@ func takeFiles(sub *owner.Submission, stream *connect.ClientStream[apiv1.SubmitP
 		if !f.Dir && len(f.Link) == 0 {
 			from = rest
 		}
-		if err := sub.Add(file, in.Tasks, from, f.Size); err != nil {
+		var err error
+		if in.Secret {
+			err = sub.AddSecret(file, from, f.Size)
+		} else {
+			err = sub.Add(file, in.Tasks, from, f.Size)
+		}
+		if err != nil {
 			return err
 		}
 		if len(rest.data) > 0 {

@@ -17,6 +17,7 @@ const tasksPerMessage = 2000
 // describeTask joins a task's last stored result, which may be nil, with what is going on.
 func describeTask(record *wire.JobRecord, spec *job.Spec, position int32, stored *wire.TaskRecord, live owner.Live) *apiv1.Task {
 	t := &apiv1.Task{State: "waiting", Attempts: max(stored.GetAttempts(), live.Attempts)}
+	t.Cpus, t.Memory, t.Disk, t.Gpus = int32(max(spec.CPUs, 1)), int64(spec.Memory), int64(spec.Disk), int32(spec.GPUs)
 	t.Index, t.Item = spec.Item(int(position))
 	switch r := stored.GetResult(); {
 	case owner.Counts(record, stored):
@@ -24,6 +25,7 @@ func describeTask(record *wire.JobRecord, spec *job.Spec, position int32, stored
 			t.State = "done"
 		}
 		t.Node, t.ExitCode, t.Reason, t.PeakMemory = stored.Node, r.ExitCode, r.Reason, r.PeakMemory
+		t.DiskUsed, t.Image = r.DiskUsed, r.Image
 		t.Started, t.Finished = timestamp(r.StartedUnixNano), timestamp(r.StartedUnixNano+r.WallNanos)
 		t.Seconds, t.CpuSeconds = time.Duration(r.WallNanos).Seconds(), time.Duration(r.CpuNanos).Seconds()
 	case record.Cancelled:

@@ -103,8 +103,10 @@ func (m *Member) watchCard(ctx context.Context) {
 	}
 }
 
-// SetBattery says whether the machine runs from its battery.
-func (m *Member) SetBattery(on bool) { m.updateCard(func(c *wire.Card) { c.OnBattery = on }) }
+// SetFitness says what the node lends, and whether the machine runs from its battery.
+func (m *Member) SetFitness(lends *wire.Resources, onBattery bool) {
+	m.updateCard(func(c *wire.Card) { c.Cpus, c.Memory, c.OnBattery = lends.Cpus, lends.Memory, onBattery })
+}
 
 func (m *Member) refreshCard() {
 	m.updateCard(func(c *wire.Card) {

@@ -39,6 +39,8 @@ type Commit struct {
 	Ended []*Job
 	// Workers are those to link to after a restart; one mapped to nil no longer is.
 	Workers map[peer.ID]*wire.Contact
+	// Retired are the shelves of checkpoints that these results make obsolete.
+	Retired []string
 	// Given lists the first time that a worker is given a job's tasks. No other's results are ever taken.
 	Given []Given
 
@@ -72,8 +74,8 @@ type Effects struct {
 type Core struct {
 	self     peer.ID
 	opinions Opinions
-	// grant lets a worker fetch a job's inputs.
-	grant func(worker peer.ID, job string) *wire.Signed
+	// grant lets a worker fetch from a shelf. A job's own has the job's id for a name.
+	grant func(worker peer.ID, shelf string) *wire.Signed
 
 	jobs    map[string]*Job
 	queues  map[uint64]*queue
@@ -87,6 +89,8 @@ type Core struct {
 	declined   []uint64
 	// stale says that the super-peer should have a new demand.
 	stale bool
+	// fickle says that the last demand named bars or opinions, which change with time alone.
+	fickle bool
 	// served is when an offer was last used, or nothing was waiting.
 	served time.Duration
 
@@ -229,7 +233,7 @@ func (c *Core) front() (front []*queue) {
 
 func (c *Core) demand(now time.Duration) *wire.Demand {
 	d := &wire.Demand{OffersSeen: c.offersSeen, Declined: c.declined}
-	c.declined = nil
+	c.declined, c.fickle = nil, false
 	var shut []peer.ID
 	hold := c.uncommitted > maxUncommitted
 	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
@@ -258,7 +262,7 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		if j.told = j.seconds; j.usesTrust {
 			class.Trust = c.opinions.Ratings()
 		}
-		d.Classes = append(d.Classes, class)
+		d.Classes, c.fickle = append(d.Classes, class), c.fickle || len(class.Exclude) > 0 || j.usesTrust
 	}
 	return d
 }
@@ -275,9 +279,9 @@ func (j *Job) barred(now time.Duration) (ids []peer.ID) {
 
 // Unserved is the oldest class of demand and for how long no offer has come, if any is waiting.
 func (c *Core) Unserved(now time.Duration) (*wire.Class, time.Duration) {
-	stale, declined := c.stale, c.declined
+	stale, declined, fickle := c.stale, c.declined, c.fickle
 	d := c.demand(now)
-	if c.stale, c.declined = stale, declined; len(d.Classes) == 0 {
+	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 {
 		return nil, 0
 	}
 	return d.Classes[0], now - c.served

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -39,7 +40,12 @@ type Job struct {
 	// seconds is the mean run time at speed 1, over samples tasks; told is what the super-peer was last given.
 	seconds, told float64
 	samples       int
-	bars          map[peer.ID]*bar
+	// faults counts the times that workers could not run it, before any did.
+	faults int
+	bars   map[peer.ID]*bar
+	// image is the job's, and pinned says that it is named by its digest: all its tasks run in the one that the first result came from.
+	image  string
+	pinned bool
 	// Workers lists those that have been given its tasks, and so have its shared inputs.
 	Workers []peer.ID
 	ended   bool
@@ -50,7 +56,8 @@ type task struct {
 	// attempts counts those that started, in all rounds, and recorded is the number of the last one stored.
 	attempts, recorded int32
 	failedOn           []peer.ID
-	faults             int
+	faultedOn          []peer.ID
+	checkpoint         *wire.Checkpoint
 	tries              []*try
 	// queue is where it waits, if it does.
 	queue *queue
@@ -96,7 +103,7 @@ func SpecOf(record *wire.JobRecord, body *wire.JobBody) (*job.Spec, error) {
 // NeedsOf is what a stored job asks of a worker.
 func NeedsOf(record *wire.JobRecord, spec *job.Spec) *wire.Needs {
 	needs := discovery.NeedsOf(spec)
-	needs.Kept = record.Submitter != nil
+	needs.Kept, needs.InputBytes = record.Submitter != nil, record.InputBytes
 	return needs
 }
 
@@ -104,16 +111,13 @@ func NeedsOf(record *wire.JobRecord, spec *job.Spec) *wire.Needs {
 func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job, error) {
 	j := &Job{
 		Record: record, Spec: spec, own: map[int32][]*wire.File{}, tasks: map[int32]*task{}, bars: map[peer.ID]*bar{},
-		terms:   &wire.Terms{Job: record.Id, Round: record.Round, Needs: NeedsOf(record, spec), TimeoutNanos: int64(spec.Timeout)},
+		terms: &wire.Terms{Job: record.Id, Round: record.Round, TimeoutNanos: int64(spec.Timeout),
+			Processes: int32(spec.Processes), MaxOutput: int64(spec.MaxOutput), Checkpoint: spec.Checkpoint},
+		image:   spec.Image,
 		settled: make([]uint64, (record.Tasks+63)/64), fresh: int(record.Tasks), seconds: time.Duration(spec.Estimate).Seconds(),
 	}
 	j.queues = []*queue{{job: j}}
 	record.Done, record.Failed = 0, 0
-	query, err := discovery.Compile(j.terms.Needs)
-	if err != nil {
-		return nil, err
-	}
-	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(j.terms.Needs))
 	for _, in := range inputs {
 		if len(in.Tasks) == 0 {
 			j.terms.Inputs = append(j.terms.Inputs, in.File)
@@ -128,7 +132,53 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 		}
 	}
 	j.taskBytes /= int64(record.Tasks)
+	largest := j.sharedBytes
+	for _, files := range j.own {
+		size := j.sharedBytes
+		for _, f := range files {
+			size += f.Blob.GetSize()
+		}
+		largest = max(largest, size)
+	}
+	// Small inputs are left out, so that small jobs have the same needs.
+	if largest > 16<<20 {
+		record.InputBytes = (largest>>20 + 1) << 20
+	}
+	j.terms.Needs = NeedsOf(record, spec)
+	query, err := discovery.Compile(j.terms.Needs)
+	if err != nil {
+		return nil, err
+	}
+	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(j.terms.Needs))
 	return j, nil
+}
+
+// pin reports whether a result ran in the job's image. The first that ran in any decides which that is.
+func (j *Job) pin(r *wire.Result) bool {
+	if j.image == "" || !r.Ran() {
+		return true
+	}
+	if !j.pinned && job.CheckImage(r.Image) == nil && sameImage(j.image, r.Image) {
+		j.image, j.pinned = r.Image, true
+	}
+	return j.pinned && j.image == r.Image
+}
+
+// sameImage reports whether pinned can be what a worker found under the name asked for. A worker must not be able to
+// point the job's other tasks at an image of its own choosing.
+func sameImage(asked, pinned string) bool {
+	repository := func(name string) string {
+		name, _, _ = strings.Cut(name, "@")
+		if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "/") {
+			name = name[:colon]
+		}
+		return strings.TrimPrefix(strings.TrimPrefix(name, "docker.io/"), "library/")
+	}
+	_, digest, byDigest := strings.Cut(asked, "@")
+	if byDigest {
+		return strings.HasSuffix(pinned, "@"+digest)
+	}
+	return repository(asked) == repository(pinned)
 }
 
 // Counts reports whether a stored result is its task's last word. A success stands for good, and a failure until a retry.
@@ -140,11 +190,12 @@ func Counts(job *wire.JobRecord, r *wire.TaskRecord) bool {
 func (j *Job) Restore(r *wire.TaskRecord) {
 	id := r.Result.Attempt
 	j.fresh--
+	j.pin(r.Result)
 	if Counts(j.Record, r) {
 		j.settle(id.Task, r.Result.Outcome)
 		return
 	}
-	t := &task{position: id.Task, attempts: r.Attempts, recorded: id.Number}
+	t := &task{position: id.Task, attempts: r.Attempts, recorded: id.Number, checkpoint: r.Checkpoint}
 	if id.Round == j.Record.Round {
 		t.failedOn = wire.PeerIDs(r.FailedOn)
 	}
@@ -213,7 +264,7 @@ func (j *Job) claim(position int32) *task {
 
 // learn takes a run time at speed 1, and reports whether the estimate has moved enough to tell.
 func (j *Job) learn(seconds float64) bool {
-	j.samples = min(j.samples+1, 64)
+	j.samples, j.faults = min(j.samples+1, 64), 0
 	j.seconds += (max(seconds, 1e-6) - j.seconds) / float64(j.samples)
 	return j.seconds > 1.2*j.told || j.seconds < 0.8*j.told
 }
@@ -228,5 +279,5 @@ func raw(texts []string) [][]byte {
 
 func (j *Job) wireTask(position, attempt int32) *wire.Task {
 	t := j.Spec.Task(int(position), j.Record.Id, int(attempt))
-	return &wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs}
+	return &wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image}
 }

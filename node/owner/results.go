@@ -1,6 +1,7 @@
 package owner
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 const (
 	// maxFaults is how often workers may fail to run a task before the task is taken to be the cause.
 	maxFaults = 5
+	// jobFaults is the same for each worker of a job that has yet to run anywhere.
+	jobFaults = 2
 	// How long a worker is first kept from a job after it refused tasks, failed to run one, or turned out unfit.
 	refusalBar, faultBar, unfitBar, longestBar = 250 * time.Millisecond, 2 * time.Second, time.Minute, 10 * time.Minute
 )
@@ -21,7 +24,17 @@ const (
 type Delivery struct {
 	From   *wire.Contact
 	Result *wire.Result
-	try    *try
+	// Shelf is where they go.
+	Shelf string
+	try   *try
+}
+
+// shelfFor names the shelf for a result's blobs. A checkpoint has one of its own, so that it can go when the next has come.
+func shelfFor(t *try, result *wire.Result) string {
+	if result.Outcome != wire.Outcome_OUTCOME_CHECKPOINT {
+		return t.id.Job
+	}
+	return fmt.Sprintf("%s/%d-%d-%d-%s", t.id.Job, t.id.Round, t.id.Task, t.id.Number, t.worker.id)
 }
 
 // Receive takes a message from a worker's link.
@@ -47,10 +60,12 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 			continue // It has been settled, and the worker told or soon to be.
 		}
 		if err := result.Check(); err != nil {
-			c.fault(now, wall, t, "the worker sent a malformed result")
+			c.cheat(now, wall, t, "the worker sent a malformed result")
+		} else if !t.job.pin(result) {
+			c.result(now, wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "it has another version of the image"})
 		} else if result.Ran() && slices.ContainsFunc(result.Blobs(), func(b *wire.Blob) bool { return !b.Carried() }) {
 			t.start(wall)
-			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, t})
+			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, shelfFor(t, result), t})
 		} else {
 			c.result(now, wall, t, result)
 		}
@@ -75,7 +90,7 @@ func (c *Core) Fetched(now time.Duration, wall time.Time, d *Delivery, err error
 	switch {
 	case !c.Wants(d):
 	case err != nil:
-		c.fault(now, wall, d.try, "the worker did not deliver the outputs: "+err.Error())
+		c.cheat(now, wall, d.try, "the worker did not deliver the outputs: "+err.Error())
 	default:
 		d.Result.Grant = nil
 		c.result(now, wall, d.try, d.Result)
@@ -90,18 +105,27 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 		delete(j.bars, w.id)
 		c.opinions.Observe(w.id, w.name, trust.Evidence{Good: 1})
 		// Only now is it known that the task could succeed, and so that those failures say something of their workers.
-		for _, id := range t.task.failedOn {
+		for _, id := range slices.Concat(t.task.failedOn, t.task.faultedOn) {
 			if id != w.id {
 				c.opinions.Observe(id, "", trust.Evidence{Bad: 1})
 			}
 		}
 		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
+		c.retire(t.task)
 		c.record(wall, t, result, true)
 	case wire.Outcome_OUTCOME_FAILED:
 		t.start(wall)
 		t.task.failedOn = append(t.task.failedOn, w.id)
 		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
 		c.record(wall, t, result, len(t.task.failedOn) > j.Spec.Retries)
+	case wire.Outcome_OUTCOME_CHECKPOINT:
+		t.start(wall)
+		c.retire(t.task)
+		t.task.checkpoint = &wire.Checkpoint{Files: result.Outputs, Stdout: result.Stdout, Stderr: result.Stderr, Shelf: shelfFor(t, result)}
+		result.Outputs, result.Stdout, result.Stderr = nil, nil, nil
+		// Any other try began from the checkpoint before.
+		c.stopOthers(t)
+		c.record(wall, t, result, false)
 	case wire.Outcome_OUTCOME_RETURNED, wire.Outcome_OUTCOME_UNFIT:
 		if result.Outcome == wire.Outcome_OUTCOME_UNFIT {
 			j.bar(now, w, unfitBar, result.Reason)
@@ -115,18 +139,25 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 	}
 }
 
-// fault handles an attempt that the worker, not the task, made fail. It uses up no retry.
+// fault handles an attempt that the worker could not run. It uses up no retry. If that goes on for one task,
+// or for a job on all its workers, the cause is likelier the job's, such as an image that does not exist.
 func (c *Core) fault(now time.Duration, wall time.Time, t *try, reason string) {
-	w := t.worker
-	if t.job.bar(now, w, faultBar, reason) {
-		c.opinions.Observe(w.id, w.name, trust.Evidence{Bad: 1})
-	}
-	if t.task.faults++; t.task.faults >= maxFaults {
+	j, w := t.job, t.worker
+	if t.task.faultedOn = append(t.task.faultedOn, w.id); len(t.task.faultedOn) >= maxFaults || j.faults >= jobFaults*len(j.Workers) {
 		c.record(wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: reason}, true)
 		return
 	}
+	if j.bar(now, w, faultBar, reason) && j.samples == 0 {
+		j.faults++
+	}
 	c.settleNow(w, t.id)
 	c.requeue(t)
+}
+
+// cheat handles a result that no honest worker sends.
+func (c *Core) cheat(now time.Duration, wall time.Time, t *try, reason string) {
+	c.opinions.Observe(t.worker.id, t.worker.name, trust.Evidence{Bad: 1})
+	c.fault(now, wall, t, reason)
 }
 
 // bar keeps a worker from the job, and reports whether it was not already.
@@ -150,6 +181,7 @@ func (c *Core) record(wall time.Time, t *try, result *wire.Result, final bool) {
 	result.Attempt, task.recorded = t.id, t.id.Number
 	c.commit.Results = append(c.commit.Results, &wire.TaskRecord{
 		Result: result, Final: final, Node: t.worker.name, Attempts: max(1, task.attempts), FailedOn: wire.RawIDs(task.failedOn),
+		Checkpoint: task.checkpoint,
 	})
 	c.commit.acks = append(c.commit.acks, ack{t.worker.id, t.id})
 	if c.uncommitted++; c.uncommitted == maxUncommitted+1 {
@@ -159,9 +191,24 @@ func (c *Core) record(wall time.Time, t *try, result *wire.Result, final bool) {
 		c.requeue(t)
 		return
 	}
-	for c.forget(t); len(task.tries) > 0; c.forget(task.tries[0]) {
-		c.settleNow(task.tries[0].worker, task.tries[0].id)
-	}
+	c.stopOthers(t)
+	c.forget(t)
 	j.settle(task.position, result.Outcome)
 	c.endIfDone(wall, j)
+}
+
+func (c *Core) stopOthers(t *try) {
+	for _, other := range slices.Clone(t.task.tries) {
+		if other != t {
+			c.settleNow(other.worker, other.id)
+			c.forget(other)
+		}
+	}
+}
+
+// retire has a task's checkpoint deleted once the next record is on disk.
+func (c *Core) retire(t *task) {
+	if t.checkpoint != nil {
+		c.commit.Retired, t.checkpoint = append(c.commit.Retired, t.checkpoint.Shelf), nil
+	}
 }

@@ -24,15 +24,15 @@ const (
 
 // Service runs a Core over real links and a real store.
 type Service struct {
-	host     *overlay.Host
-	db       *store.Store
-	dir      string
-	versions *wire.Versions
-	log      *slog.Logger
-	born     time.Time
-	ctx      context.Context
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
+	host      *overlay.Host
+	db        *store.Store
+	dir, name string
+	versions  *wire.Versions
+	log       *slog.Logger
+	born      time.Time
+	ctx       context.Context
+	stop      context.CancelFunc
+	tasks     sync.WaitGroup
 	// unsaved wakes the committer, and busy the clock.
 	unsaved, busy chan struct{}
 	// editing makes cancels, retries and removals take turns.
@@ -59,13 +59,13 @@ type line struct {
 }
 
 // New loads the jobs that have not ended, and registers the protocols. Call it before the host starts, and Start after.
-func New(dir string, host *overlay.Host, db *store.Store, versions *wire.Versions, opinions Opinions, log *slog.Logger) (*Service, error) {
+func New(dir, name string, host *overlay.Host, db *store.Store, versions *wire.Versions, opinions Opinions, log *slog.Logger) (*Service, error) {
 	s := &Service{
-		host: host, db: db, dir: dir, versions: versions, log: log, born: time.Now(), unsaved: make(chan struct{}, 1), busy: make(chan struct{}, 1),
+		host: host, db: db, dir: dir, name: name, versions: versions, log: log, born: time.Now(), unsaved: make(chan struct{}, 1), busy: make(chan struct{}, 1),
 		toSuper: func(*wire.FromMember) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.core = NewCore(host.ID(), opinions, func(worker peer.ID, job string) *wire.Signed { return host.Grant(worker, jobShelf+job, grantLife) })
+	s.core = NewCore(host.ID(), opinions, func(worker peer.ID, shelf string) *wire.Signed { return host.Grant(worker, jobShelf+shelf, grantLife) })
 	overlay.Serve(host, lender.KnockProtocol, func(_ context.Context, from peer.ID, contact *wire.Contact) (*wire.Empty, error) {
 		if contact.Peer() == from {
 			s.do(func() { s.core.Knock(contact) })
@@ -201,7 +201,7 @@ func (s *Service) hold(id peer.ID, l *line) {
 func (s *Service) serve(l *line, link *overlay.Link) (err error) {
 	defer link.Close()
 	defer context.AfterFunc(l.ctx, link.Close)()
-	link.Send(&wire.FromOwner{Contact: s.host.Contact()})
+	link.Send(&wire.FromOwner{Contact: s.host.Contact(), Name: s.name})
 	for leaving := false; !leaving; {
 		var msg wire.FromWorker
 		if err = link.Recv(&msg); err != nil {
@@ -236,7 +236,7 @@ func (s *Service) fetch(l *line, d *Delivery) {
 		if s.do(func() { wanted = s.core.Wants(d) }); !wanted || l.ctx.Err() != nil {
 			return
 		}
-		err := s.host.Fetch(l.ctx, d.From, d.Result.Grant, d.Result.Blobs(), s.shelf(id))
+		err := s.host.Fetch(l.ctx, d.From, d.Result.Grant, d.Result.Blobs(), overlay.Shelf{Shelf: s.shelf(d.Shelf)})
 		if err == nil || errors.Is(err, overlay.ErrNotServed) || errors.Is(err, store.ErrCorrupt) {
 			s.do(func() { s.core.Fetched(s.now(), time.Now(), d, err) })
 			// The job may have been removed under the transfer.
@@ -276,6 +276,7 @@ func (s *Service) commitLoop() {
 				return
 			}
 		}
+		s.tidy(commit)
 		s.do(func() {
 			s.diskTrouble = nil
 			s.core.Committed(commit)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"time"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/overlay"
 )
 
 // The owner's keys. Everything else of a job lies under its dataKey.
@@ -36,14 +35,32 @@ func givenKey(id string) string { return dataKey(id) + "w/" }
 
 func taskKey(id string, position int32) string { return fmt.Sprintf("%s%08x", tasksKey(id), position) }
 
-func (s *Service) shelf(id string) store.Shelf {
-	return s.db.Shelf(filepath.Join(s.dir, "jobs", id), dataKey(id)+"b/")
+// shelf finds a job's shelf by the job's id, and a checkpoint's by that, a slash and more.
+func (s *Service) shelf(name string) store.Shelf {
+	id, checkpoint, _ := strings.Cut(name, "/")
+	return s.db.Shelf(filepath.Join(s.dir, "jobs", id, checkpoint), dataKey(id)+"b"+checkpoint+"/")
 }
 
 // Shelf finds the shelf that one of the owner's grants names.
-func (s *Service) Shelf(name string) (store.Shelf, bool) {
-	id, ok := strings.CutPrefix(name, jobShelf)
-	return s.shelf(id), ok
+func (s *Service) Shelf(name string) (overlay.Shelf, bool) {
+	name, ok := strings.CutPrefix(name, jobShelf)
+	return overlay.Shelf{Shelf: s.shelf(name)}, ok
+}
+
+// tidy deletes what a commit has made obsolete.
+func (s *Service) tidy(c *Commit) {
+	var err error
+	for _, name := range c.Retired {
+		err = errors.Join(err, s.shelf(name).Remove())
+	}
+	for _, j := range c.Ended {
+		if j.Record.Secrets {
+			err = errors.Join(err, s.wipeSecrets(j.Record.Id))
+		}
+	}
+	if err != nil {
+		s.log.Warn("cannot delete what is no longer needed", "error", err)
+	}
 }
 
 func recordOp(r *wire.JobRecord) store.Op { return store.Op{Key: jobKey(r.Id), Value: wire.Marshal(r)} }
@@ -78,6 +95,12 @@ func (s *Service) restore() error {
 		return err
 	}
 	for _, record := range records {
+		if record.FinishedUnixNano != 0 && record.Secrets {
+			// The node may have died just as the job ended.
+			if err := s.wipeSecrets(record.Id); err != nil {
+				return err
+			}
+		}
 		if record.FinishedUnixNano == 0 && record.Keeper == nil {
 			j, err := s.load(record)
 			if err != nil {
@@ -121,113 +144,18 @@ func (s *Service) load(record *wire.JobRecord) (*Job, error) {
 	if err != nil {
 		return nil, &BadJobError{err}
 	}
+	if record.Secrets {
+		if j.terms.Secrets, err = s.loadSecrets(record.Id); err != nil {
+			return nil, err
+		}
+	}
 	return j, errors.Join(
 		store.ScanMessages(s.db, tasksKey(record.Id), func(r *wire.TaskRecord) error { j.Restore(r); return nil }),
 		s.db.Scan(givenKey(record.Id), func(_ string, id []byte) error { j.Workers = append(j.Workers, peer.ID(id)); return nil }))
 }
 
-// BadJobError is a fault in what was submitted.
-type BadJobError struct{ error }
-
-// maxInputs bounds a job's input files, and maxTermsBytes the list of those that every task gets.
-const maxInputs, maxTermsBytes = 2_000_000, 32 << 20
-
-// Submission is a job on its way in. End it with Commit or Abort.
-type Submission struct {
-	service *Service
-	Record  *wire.JobRecord
-	spec    *job.Spec
-	body    *wire.JobBody
-	batch   *store.Batch
-	// marked says that its trash key is written.
-	marked bool
-}
-
-// Submit starts a job from its spec in JSON. A keeper names the node that it keeps the job for.
-func (s *Service) Submit(specJSON []byte, submitter peer.ID) (*Submission, error) {
-	spec, err := job.Decode(specJSON)
-	if err != nil {
-		return nil, &BadJobError{err}
-	}
-	record := &wire.JobRecord{Id: wire.NewID(rand.IntN, 10), Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}
-	if submitter != "" {
-		record.Submitter = []byte(submitter)
-	}
-	// A bad expression is said before any file is taken.
-	if _, err := NewJob(record, spec, nil); err != nil {
-		return nil, &BadJobError{err}
-	}
-	return &Submission{service: s, Record: record, spec: spec, body: &wire.JobBody{Spec: specJSON}, batch: s.shelf(record.Id).Batch()}, nil
-}
-
-// Add takes an input for the tasks at the given positions, or for all. A regular file has content of the given size.
-func (sub *Submission) Add(file *wire.File, tasks []int32, content io.Reader, size int64) (err error) {
-	if err := file.Check(); err != nil {
-		return &BadJobError{err}
-	}
-	if len(sub.body.Inputs) == maxInputs || size < 0 {
-		return &BadJobError{fmt.Errorf("a job takes at most %d input files: pack them with tar", maxInputs)}
-	}
-	if content != nil {
-		if !sub.marked {
-			if err := sub.service.db.Write(store.Op{Key: trashKey + sub.Record.Id, Value: []byte{}}); err != nil {
-				return err
-			}
-			sub.marked = true
-		}
-		if file.Blob, err = sub.batch.Add(content, size, nil); err != nil {
-			return err
-		}
-	}
-	sub.body.Inputs = append(sub.body.Inputs, &wire.Input{File: file, Tasks: tasks})
-	return nil
-}
-
-func (sub *Submission) store() (err error) {
-	r, data := sub.Record, wire.Marshal(sub.body)
-	r.SubmittedUnixNano, r.Order = time.Now().UnixNano(), sub.service.versions.Next()
-	if r.Body, err = sub.batch.Add(bytes.NewReader(data), int64(len(data)), nil); err != nil {
-		return err
-	}
-	return sub.batch.Commit(store.Op{Key: trashKey + r.Id}, recordOp(r))
-}
-
-// Commit returns once the job is on disk, and starts it.
-func (sub *Submission) Commit() error {
-	j, err := NewJob(proto.CloneOf(sub.Record), sub.spec, sub.body.Inputs)
-	if err == nil && proto.Size(j.terms) > maxTermsBytes {
-		err = fmt.Errorf("%d files for every task are too many: pack them with tar", len(j.terms.Inputs))
-	}
-	if err != nil {
-		return &BadJobError{err}
-	}
-	if err := sub.store(); err != nil {
-		return err
-	}
-	j.Record = proto.CloneOf(sub.Record)
-	sub.service.do(func() { sub.service.core.Add(time.Now(), j) })
-	return nil
-}
-
-// KeptBy notes that a keeper owns the job, under the id that the keeper gave it. Add no files to such a submission.
-func (sub *Submission) KeptBy(keeper *wire.Card, id string) error {
-	if _, err := sub.service.db.Get(jobKey(id)); !wire.ValidJobID(id) || !errors.Is(err, store.ErrNotFound) {
-		return fmt.Errorf("the keeper gave the job the unusable id %q", id)
-	}
-	sub.Record.Id, sub.Record.Keeper, sub.Record.KeeperName = id, keeper.Contact, keeper.Name
-	sub.batch = sub.service.shelf(id).Batch()
-	return sub.store()
-}
-
-// Abort deletes what has been taken.
-func (sub *Submission) Abort() {
-	if err := sub.service.purge(sub.Record.Id); err != nil {
-		sub.service.log.Warn("cannot delete an unfinished submission", "error", err)
-	}
-}
-
 func (s *Service) purge(id string) error {
-	if err := errors.Join(s.shelf(id).Remove(), s.db.DeleteAll(dataKey(id))); err != nil {
+	if err := errors.Join(s.wipeSecrets(id), s.shelf(id).Remove(), s.db.DeleteAll(dataKey(id))); err != nil {
 		return err
 	}
 	return s.db.Write(store.Op{Key: trashKey + id})
@@ -265,6 +193,9 @@ func (s *Service) Retry(id string, limits []byte) error {
 	record, err := s.ended(id)
 	if err != nil || record.Done == record.Tasks {
 		return err
+	}
+	if record.Secrets {
+		return errors.New("the job's secrets were deleted when it ended: submit it again")
 	}
 	if len(limits) > 0 {
 		spec, err := s.Spec(record)

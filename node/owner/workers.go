@@ -206,6 +206,9 @@ func (c *Core) assign(w *worker, o offer) {
 		}
 		c.hand(w, j, t, t.attempts+1)
 		task := j.wireTask(t.position, t.attempts+1)
+		if task.Checkpoint = t.checkpoint; t.checkpoint != nil {
+			task.CheckpointGrant = c.grant(w.id, t.checkpoint.Shelf)
+		}
 		as.Tasks, size = append(as.Tasks, task), size+proto.Size(task)
 	}
 	if len(as.Tasks) == 0 {
@@ -308,7 +311,7 @@ func (c *Core) adopt(w *worker, id *wire.Attempt) *try {
 			return t
 		}
 		known := j.tasks[id.Task]
-		recorded := known != nil && id.Number <= known.recorded && slices.Contains(known.failedOn, w.id)
+		recorded := known != nil && id.Number <= known.recorded && (known.checkpoint != nil || slices.Contains(known.failedOn, w.id))
 		if !recorded && slices.Contains(j.Workers, w.id) {
 			if _, told := w.jobs[id.Job]; !told {
 				w.jobs[id.Job] = jobKnown
@@ -360,8 +363,7 @@ func (c *Core) shut(now time.Duration, w *worker) {
 
 // Tick gives up on workers that stay away, and closes idle links.
 func (c *Core) Tick(now time.Duration) {
-	// Bars end, and opinions change.
-	c.stale = c.stale || len(c.lines) > 0
+	c.stale = c.stale || c.fickle
 	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
 		w := c.workers[id]
 		if w.ticks++; w.linked && len(w.tries) > 0 {

@@ -144,7 +144,7 @@ func (b *Box) Run(ctx context.Context, t Task) (Exit, error) {
 	}
 	runCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	w := &watch{cancel: cancel, groupTried: b.cfg.watchOnly}
+	w := &watch{cancel: cancel, dir: t.Dir, groupTried: b.cfg.watchOnly}
 	if t.Output > 0 {
 		t.Stdout, t.Stderr = &meteredWriter{t.Stdout, w, t.Output}, &meteredWriter{t.Stderr, w, t.Output}
 	}
@@ -273,6 +273,18 @@ func (b *Box) Pause() { b.setPaused(true) }
 
 // Resume undoes any number of calls of Pause.
 func (b *Box) Resume() { b.setPaused(false) }
+
+// Warn sends SIGTERM to every process of the task that runs in a directory, if one does. A WASI module has no signals.
+func (b *Box) Warn(dir string) {
+	b.mu.Lock()
+	running := slices.Collect(maps.Keys(b.running))
+	b.mu.Unlock()
+	for _, w := range running {
+		if w.dir == dir {
+			w.warn()
+		}
+	}
+}
 
 func (b *Box) setPaused(paused bool) {
 	b.pausing.Lock()

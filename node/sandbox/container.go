@@ -238,6 +238,8 @@ func (c *container) suspend(still bool) {
 	}
 }
 
+func (c *container) warn() { _, _ = brisk(c.engine, "kill", "--signal=TERM", c.name) }
+
 func (c *container) usage(memoryLimit int64) usage {
 	if !c.asked && runtime.GOOS == "linux" {
 		var id string

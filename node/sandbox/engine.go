@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -97,11 +99,11 @@ func (e Engine) Pull(ctx context.Context, image string) (pinned string, err erro
 	}
 	if strings.Contains(image, digestMark) {
 		if _, err = e.inspect(ctx, image); err != nil {
-			_, err = tool(ctx, e.Command, "pull", "--quiet", "--", image)
+			err = e.pull(ctx, image)
 		}
 		return image, err
 	}
-	if _, err := tool(ctx, e.Command, "pull", "--quiet", "--", image); err != nil {
+	if err := e.pull(ctx, image); err != nil {
 		return "", err
 	}
 	info, err := e.inspect(ctx, image)
@@ -116,4 +118,28 @@ func (e Engine) Pull(ctx context.Context, image string) (pinned string, err erro
 	}
 	// The same image may have come from other repositories too.
 	return info.RepoDigests[max(0, slices.IndexFunc(info.RepoDigests, func(d string) bool { return strings.Contains(d, repository+digestMark) }))], nil
+}
+
+// pull uses none of the volunteer's registry logins, or any job could read the volunteer's private images.
+func (e Engine) pull(ctx context.Context, image string) error {
+	dir, err := os.MkdirTemp("", "peergrid-pull-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	// With no entry at all, the engines fall back on the system's store of credentials.
+	logins := filepath.Join(dir, "config.json")
+	if err := os.WriteFile(logins, []byte(`{"auths": {"none.invalid": {}}}`), 0o600); err != nil {
+		return err
+	}
+	argv := []string{e.Command, "pull", "--authfile", logins}
+	if e.Command == "docker" {
+		host, err := tool(ctx, e.Command, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+		if err != nil {
+			return err
+		}
+		argv = []string{e.Command, "--config", dir, "--host", strings.TrimSpace(host), "pull"}
+	}
+	_, err = tool(ctx, append(argv, "--quiet", "--", image)...)
+	return err
 }

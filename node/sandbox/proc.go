@@ -109,6 +109,12 @@ func (t tree) suspend(still bool) {
 	}
 }
 
+func (t tree) warn() {
+	for _, p := range t.processes() {
+		_ = syscall.Kill(p.pid, syscall.SIGTERM)
+	}
+}
+
 // addUnlinked counts the files that are open and have no name, as temporary files often are.
 func (t tree) addUnlinked(sum *tally) {
 	for _, p := range t.processes() {

@@ -87,6 +87,7 @@ const (
 	slurmOrder  = "order"
 	slurmEvents = "events"
 	slurmPaused = "paused" // not empty while the task must stand
+	slurmWarned = "warned" // not empty once the task is to have SIGTERM
 	slurmLog    = "log"
 
 	slurmPoll = 100 * time.Millisecond
@@ -132,6 +133,8 @@ func (c *slurmCell) suspend(still bool) {
 	_ = os.WriteFile(c.scratch.path(slurmPaused), map[bool][]byte{true: {1}}[still], 0o600)
 }
 
+func (c *slurmCell) warn() { _ = os.WriteFile(c.scratch.path(slurmWarned), []byte{1}, 0o600) }
+
 func (c *slurmCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
 	if _, err := workDir(c.cfg, t); err != nil {
 		return Exit{}, true, err
@@ -163,7 +166,8 @@ func (c *slurmCell) prepare(t Task) error {
 	o.Config.Runtime, o.Task.Stdout, o.Task.Stderr = Native, nil, nil
 	var data bytes.Buffer
 	return errors.Join(gob.NewEncoder(&data).Encode(o), os.WriteFile(c.scratch.path(slurmOrder), data.Bytes(), 0o600),
-		os.WriteFile(c.scratch.path(slurmEvents), nil, 0o600), os.WriteFile(c.scratch.path(slurmPaused), nil, 0o600))
+		os.WriteFile(c.scratch.path(slurmEvents), nil, 0o600), os.WriteFile(c.scratch.path(slurmPaused), nil, 0o600),
+		os.WriteFile(c.scratch.path(slurmWarned), nil, 0o600))
 }
 
 // submit puts nothing that the job's author wrote in the script or on the command line.
@@ -278,8 +282,12 @@ func (o order) carryOut(ctx context.Context, s scratch) (_ Exit, err error) {
 	}
 	defer box.Close()
 	go func() {
-		for ; ctx.Err() == nil; time.Sleep(2 * slurmPoll) {
+		for warned := false; ctx.Err() == nil; time.Sleep(2 * slurmPoll) {
 			box.setPaused(readFile(s.path(slurmPaused)) != "")
+			if !warned && readFile(s.path(slurmWarned)) != "" {
+				box.Warn(o.Task.Dir)
+				warned = true
+			}
 		}
 	}()
 	return box.Run(ctx, o.Task)

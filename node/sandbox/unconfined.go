@@ -78,3 +78,9 @@ func (t tree) suspend(still bool) {
 		}
 	}
 }
+
+func (t tree) warn() {
+	for _, p := range t.processes() {
+		_ = p.Terminate()
+	}
+}

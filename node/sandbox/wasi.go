@@ -105,6 +105,8 @@ type wasiChild struct{ tree tree }
 
 func (c wasiChild) suspend(still bool) { c.tree.suspend(still) }
 
+func (wasiChild) warn() {}
+
 func (c wasiChild) usage(int64) usage {
 	u := c.tree.usage(0)
 	return usage{cpu: u.cpu, memory: max(0, u.memory-wasiOverhead)}

@@ -28,6 +28,8 @@ type subject interface {
 	usage(memoryLimit int64) usage
 	// suspend stops the task, or lets it go on. It is called again for as long as the task must stand.
 	suspend(bool)
+	// warn sends SIGTERM to its processes, where there are signals.
+	warn()
 }
 
 // A tree is the processes of a task: the descendants of root, and perhaps root itself.
@@ -45,6 +47,7 @@ type usage struct {
 // A watch holds one task to its limits, from timers, so that a short task costs next to nothing.
 type watch struct {
 	cancel context.CancelCauseFunc // makes the cell kill the task
+	dir    string
 	disk   diskWatch
 
 	mu      sync.Mutex
@@ -131,6 +134,14 @@ func (w *watch) setPaused(paused bool) {
 	if w.subject != nil {
 		w.stand(paused)
 		w.timer.Reset(firstLook)
+	}
+}
+
+func (w *watch) warn() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.subject != nil {
+		w.subject.warn()
 	}
 }
 

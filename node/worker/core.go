@@ -16,6 +16,7 @@ import (
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/sched"
 )
 
@@ -49,8 +50,9 @@ type Job struct {
 	key   jobKey
 	Terms *wire.Terms
 	need  sched.Resources
-	// unmet names a need that this worker does not meet.
-	unmet string
+	query *discovery.Query
+	// frozen is since when its running tasks have been suspended; 0 if they are not.
+	frozen time.Duration
 	// active counts its attempts that are queued or running, and idle is since when that has been 0.
 	active int
 	idle   time.Duration
@@ -62,7 +64,9 @@ type Batch struct {
 	Owner *wire.Contact
 	Grant *wire.Signed
 	// queued are the attempts not yet started, in order.
-	queued  []*Attempt
+	queued []*Attempt
+	// active counts those that have not finished.
+	active  int
 	seconds float64
 	period  time.Duration
 	// deadline is when the queued attempts go back. It is 0 until their inputs are here.
@@ -89,6 +93,8 @@ type Attempt struct {
 	result *wire.Result
 	// told says that the owner has been sent its stage, kept that its result is in the store, and dropped that it is not wanted.
 	told, kept, dropped bool
+	// evicted is why it must leave this worker, if it must.
+	evicted string
 }
 
 // Owner is the node that the attempt is for.
@@ -96,6 +102,7 @@ func (a *Attempt) Owner() peer.ID { return a.owner.contact.Peer() }
 
 type owner struct {
 	contact   *wire.Contact
+	name      string
 	connected bool
 	attempts  map[attemptKey]*Attempt
 	// news are the attempts that have started or finished since the last report.
@@ -108,6 +115,12 @@ type Effects struct {
 	Fetch []*Batch
 	// Stop kills running attempts; call Finished for each as usual.
 	Stop []*Attempt
+	// Evict asks running attempts to save their state and leave; call Finished for each as usual.
+	Evict []*Attempt
+	// Freeze and Thaw suspend a job's running tasks, and let them go on.
+	Freeze, Thaw []*Job
+	// Release lets go of the inputs of batches that have no more use for them.
+	Release []*Batch
 	// Discard deletes finished attempts' files and records.
 	Discard []*Attempt
 	// Close frees what a job holds.
@@ -133,7 +146,9 @@ type Core struct {
 	seen []uint64
 	// loadChanged says that the super-peer's picture is out of date.
 	loadChanged bool
-	effects     Effects
+	// loadDue is when time alone will have made it so.
+	loadDue time.Duration
+	effects Effects
 }
 
 // NewCore starts an idle worker that lends what the ad says.
@@ -246,6 +261,19 @@ func checkFiles(files []*wire.File) error {
 	return nil
 }
 
+func checkTask(j *Job, task *wire.Task) error {
+	switch {
+	case len(task.Argv) == 0:
+		return errors.New("it has no command")
+	case j.Terms.Needs.Runtime == discovery.Container:
+		if err := job.CheckImage(task.Image); err != nil {
+			return err
+		}
+	}
+	saved := &wire.Result{Outputs: task.Checkpoint.GetFiles(), Stdout: task.Checkpoint.GetStdout(), Stderr: task.Checkpoint.GetStderr()}
+	return errors.Join(checkFiles(task.Inputs), saved.Check())
+}
+
 func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
 	key := jobKey{from, terms.Job, terms.Round}
 	if c.jobs[key] != nil {
@@ -254,14 +282,17 @@ func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
 	if !wire.ValidJobID(terms.Job) || !terms.Needs.GetResources().Valid() || len(c.jobs) >= maxHeld {
 		return errors.New("bad terms")
 	}
-	j := &Job{key: key, Terms: terms, need: terms.Needs.Resources.Amount(), idle: now}
-	if query, err := c.queries.Compile(terms.Needs); err != nil {
-		j.unmet = err.Error()
-	} else {
-		j.unmet = query.Unmet(c.ad)
+	query, err := c.queries.Compile(terms.Needs)
+	if err == nil && terms.Checkpoint != "" {
+		err = job.CheckCheckpoint(terms.Checkpoint)
 	}
-	c.jobs[key] = j
-	return checkFiles(terms.Inputs)
+	if slices.ContainsFunc(terms.Secrets, func(f *wire.File) bool { return f.Blob == nil || !f.Blob.Carried() }) {
+		err = errors.New("a secret lacks its content")
+	}
+	if err = errors.Join(err, checkFiles(terms.Inputs), checkFiles(terms.Secrets)); err == nil {
+		c.jobs[key] = &Job{key: key, Terms: terms, query: query, need: terms.Needs.Resources.Amount(), idle: now}
+	}
+	return err
 }
 
 // check says what is wrong with an allocation, if anything.
@@ -275,10 +306,8 @@ func (c *Core) check(now time.Duration, o *owner, j *Job, as *wire.Assignment, a
 		return "the allocation is for another worker or owner, or has been used"
 	case len(as.Tasks) > int(allocation.Count) || !j.need.Fits(allocation.Resources.Amount()):
 		return "the tasks exceed the allocation"
-	case c.ad.Closed != "" && (o.contact.Peer() != c.self || j.Terms.Needs.Kept):
-		return c.ad.Closed
 	}
-	return ""
+	return c.refusal(j)
 }
 
 func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
@@ -292,22 +321,23 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 	b.period = time.Duration(min(max(allocation.PeriodSeconds, 0.1), 60) * float64(time.Second))
 	for _, task := range as.Tasks {
 		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
-		if err := checkFiles(task.Inputs); err != nil || len(task.Argv) == 0 {
+		if err := checkTask(j, task); err != nil {
 			return fmt.Errorf("bad task: %w", err)
 		}
 		if o.attempts[keyOf(id)] == nil {
 			a := &Attempt{ID: id, Task: task, Batch: b, owner: o, since: now}
 			o.attempts[keyOf(id)], b.queued = a, append(b.queued, a)
 			j.active++
+			b.active++
 		}
 	}
 	c.used[allocation.Id], c.seen, c.loadChanged = now, append(c.seen, allocation.Id), true
-	switch {
+	switch unmet := j.query.Unmet(c.ad); {
 	case refusal != "":
 		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, refusal)
-	case j.unmet != "":
-		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+j.unmet)
-	case len(b.Blobs()) > 0:
+	case unmet != "":
+		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+unmet)
+	case len(b.Blobs()) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool { return a.Task.Checkpoint != nil }):
 		c.queue, c.effects.Fetch = append(c.queue, b), append(c.effects.Fetch, b)
 	default:
 		c.queue, b.deadline = append(c.queue, b), now+b.period
@@ -370,6 +400,9 @@ func (c *Core) enter(now time.Duration, a *Attempt, s stage) {
 func (c *Core) Finished(now time.Duration, a *Attempt, result *wire.Result) {
 	delete(c.running, a)
 	c.free = c.free.Plus(a.Batch.Job.need)
+	if a.evicted != "" && !result.Ran() {
+		result = &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: a.evicted}
+	}
 	if c.finish(now, a, result); a.dropped {
 		c.effects.Discard = append(c.effects.Discard, a)
 	}
@@ -377,6 +410,9 @@ func (c *Core) Finished(now time.Duration, a *Attempt, result *wire.Result) {
 
 func (c *Core) finish(now time.Duration, a *Attempt, result *wire.Result) {
 	a.Batch.Job.active, a.Batch.Job.idle = a.Batch.Job.active-1, now
+	if a.Batch.active--; a.Batch.active == 0 {
+		c.effects.Release = append(c.effects.Release, a.Batch)
+	}
 	result.Attempt, a.result = a.ID, result
 	c.enter(now, a, finished)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/overlay"
 )
 
 // The outbox holds the large blobs of results, a shelf for each attempt.
@@ -31,9 +32,9 @@ func (a *Attempt) name() string { return attemptName(a.Owner(), a.ID) }
 func (s *Service) outbox(name string) string { return filepath.Join(s.cfg.Dir, "outbox", name) }
 
 // Shelf finds the shelf that one of the worker's grants names.
-func (s *Service) Shelf(name string) (store.Shelf, bool) {
+func (s *Service) Shelf(name string) (overlay.Shelf, bool) {
 	name, ok := strings.CutPrefix(name, outboxShelf)
-	return s.db.Scratch(s.outbox(name)), ok
+	return overlay.Shelf{Shelf: s.db.Scratch(s.outbox(name)), Pace: s.pace}, ok
 }
 
 // restore loads the stored results, and deletes the files of all else.
@@ -43,6 +44,9 @@ func (s *Service) restore() error {
 		kept[s.core.Restore(s.now(), r).name()] = true
 		return nil
 	})
+	if bad := s.db.Load(givenKey, s.given); !errors.Is(bad, store.ErrNotFound) {
+		err = errors.Join(err, bad)
+	}
 	shelves, _ := os.ReadDir(s.outbox("")) // There may be none.
 	for _, shelf := range shelves {
 		if !kept[shelf.Name()] {
@@ -112,7 +116,7 @@ func (s *Service) knock(absent []*wire.Contact) {
 		if s.knocks[owner.Peer()] = k; now.Before(k.next) {
 			continue
 		}
-		k.next = now.Add(min(max(now.Sub(k.first)/4, 2*time.Second), 5*time.Minute))
+		k.next = now.Add(KnockPause(now.Sub(k.first)))
 		s.tasks.Go(func() {
 			ctx, cancel := context.WithTimeout(s.ctx, 5*time.Second)
 			defer cancel()

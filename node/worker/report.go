@@ -61,13 +61,13 @@ func (c *Core) Load(now time.Duration, force bool) *wire.Load {
 		return nil
 	}
 	load := &wire.Load{Seen: c.seen}
-	c.seen, c.loadChanged = nil, false
+	c.seen, c.loadChanged, c.loadDue = nil, false, now+Keep
 	// A task that has overrun its estimate is taken to need as long again, and so are its job's queued tasks.
 	overrun := map[*Job]float64{}
 	booking := func(b *Batch, count int, seconds float64) *wire.Booking {
 		return &wire.Booking{Resources: b.Job.Terms.Needs.Resources, Count: int32(count), Seconds: seconds, Owner: b.Owner.Id}
 	}
-	for _, a := range slices.SortedFunc(maps.Keys(c.running), func(a, b *Attempt) int { return cmp.Compare(a.since, b.since) }) {
+	for _, a := range slices.Backward(c.newestFirst()) {
 		b, elapsed := a.Batch, (now - a.since).Seconds()
 		left := b.seconds - elapsed
 		if b.seconds == 0 {
@@ -78,7 +78,7 @@ func (c *Core) Load(now time.Duration, force bool) *wire.Load {
 				overrun[b.Job] = max(overrun[b.Job], elapsed)
 			}
 		}
-		load.Running = append(load.Running, booking(b, 1, left))
+		load.Running, c.loadDue = append(load.Running, booking(b, 1, left)), min(c.loadDue, now+goodFor(b, left))
 	}
 	for _, b := range c.queue {
 		if len(b.queued) > 0 {
@@ -94,7 +94,8 @@ func (c *Core) Busy() bool { return len(c.running)+len(c.queue) > 0 }
 // Tick gives back tasks that have waited out their allocation, and tidies up. It returns the results to store,
 // and the absent owners that have something here.
 func (c *Core) Tick(now time.Duration) (keep []*Attempt, absent []*wire.Contact) {
-	c.loadChanged = c.loadChanged || len(c.running) > 0
+	c.loadChanged = c.loadChanged || len(c.running) > 0 && now >= c.loadDue
+	c.evictFrozen(now)
 	for _, b := range c.queue {
 		if b.deadline != 0 && now > b.deadline {
 			c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, "")
@@ -168,4 +169,16 @@ func (c *Core) HasNews() bool {
 		}
 	}
 	return c.loadChanged
+}
+
+// Delivering reports whether a connected owner has yet to acknowledge a result.
+func (c *Core) Delivering() bool {
+	for _, o := range c.owners {
+		for _, a := range o.attempts {
+			if o.connected && a.result.Ran() {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -1,20 +1,18 @@
 package worker
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
+	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
@@ -25,8 +23,8 @@ import (
 const (
 	// carryBytes is how much content a result carries itself. The rest waits in the outbox to be fetched.
 	carryBytes = 32 << 10
-	// lastLine bounds the end of stderr that a reason quotes.
-	lastLine = 200
+	// evictGrace is how long an evicted task has to save its checkpoint.
+	evictGrace = 10 * time.Second
 )
 
 // run is an attempt as it executes.
@@ -34,8 +32,13 @@ type run struct {
 	service *Service
 	attempt *Attempt
 	yard    *yard
-	ctx     context.Context
-	cancel  context.CancelFunc
+	box     sandbox.Config
+	// limits is the task with all but its directory, command and output.
+	limits sandbox.Task
+	ctx    context.Context
+	cancel context.CancelFunc
+	// warned is closed to have the task save its checkpoint and exit.
+	warned chan struct{}
 	// name names its shelf in the outbox. It is made only when a blob needs it.
 	name           func() string
 	stdout, stderr spool
@@ -49,8 +52,68 @@ func (s *Service) newRun(a *Attempt, y *yard) *run {
 	r := &run{service: s, attempt: a, yard: y, room: carryBytes, name: func() string { return attemptName(owner, id) }}
 	r.stdout.run, r.stderr.run = r, r
 	r.ctx, r.cancel = context.WithCancel(y.ctx)
+	terms := a.Batch.Job.Terms
+	r.box, r.limits = boxFor(s.lending.Box, terms.Needs, a.Task), limitsFor(s.core.ad.Lends, terms, a.Task)
+	for _, card := range r.box.GPUs {
+		if len(r.limits.GPUs) < int(terms.Needs.Resources.Gpus) && !s.cards[card.Index] {
+			s.cards[card.Index], r.limits.GPUs = true, append(r.limits.GPUs, card.Index)
+		}
+	}
+	if terms.Checkpoint != "" && r.box.Runtime != sandbox.WASI {
+		r.warned = make(chan struct{})
+	}
 	y.users.Add(1)
 	return r
+}
+
+// boxFor narrows all that the volunteer allows to what a job asks for.
+func boxFor(allowed sandbox.Config, needs *wire.Needs, task *wire.Task) sandbox.Config {
+	cfg := allowed
+	switch needs.Runtime {
+	case discovery.WASI:
+		cfg.Runtime = sandbox.WASI
+	case discovery.Container:
+		cfg.Runtime, cfg.Image = sandbox.Container, task.Image
+	}
+	if cfg.Shares = nil; !needs.Network {
+		cfg.Network = sandbox.NoNetwork
+	}
+	for _, name := range needs.Shares {
+		if at := slices.IndexFunc(allowed.Shares, func(s sandbox.Share) bool { return s.Name == name }); at >= 0 {
+			cfg.Shares = append(cfg.Shares, allowed.Shares[at])
+		}
+	}
+	return cfg
+}
+
+// limitsFor gives a task what it asked for. Of what it did not ask for, it gets its cores' share of what is lent.
+func limitsFor(lends *wire.Resources, terms *wire.Terms, task *wire.Task) sandbox.Task {
+	asked := terms.Needs.Resources
+	share := func(whole int64) int64 { return max(whole/int64(max(lends.Cpus, 1))*int64(asked.Cpus)>>20, 1) << 20 }
+	disk := asked.Disk
+	if disk == 0 {
+		disk = share(lends.Disk / 2)
+		for _, files := range [][]*wire.File{terms.Inputs, task.Inputs} {
+			for _, f := range files {
+				disk += f.Blob.GetSize()
+			}
+		}
+	}
+	return sandbox.Task{
+		Timeout: time.Duration(terms.TimeoutNanos), CPUs: float64(asked.Cpus), Memory: cmp.Or(asked.Memory, share(lends.Memory)), Disk: disk,
+		Output:    min(cmp.Or(max(terms.MaxOutput, 0), disk), max(lends.Disk, disk)),
+		Processes: min(cmp.Or(max(int(terms.Processes), 0), job.DefaultProcesses*int(asked.Cpus)), job.DefaultProcesses*int(lends.Cpus)*4),
+	}
+}
+
+// evict ends the run, after a chance to save its checkpoint if it has one.
+func (r *run) evict() {
+	if r.warned == nil {
+		r.cancel()
+		return
+	}
+	close(r.warned)
+	time.AfterFunc(evictGrace, r.cancel)
 }
 
 func (r *run) outbox() store.Shelf { return r.service.db.Scratch(r.service.outbox(r.name())) }
@@ -72,6 +135,9 @@ func (r *run) execute() *wire.Result {
 		// A kept result outlasts any expiry date, so its grant ends with its shelf instead.
 		result.Grant = r.service.host.Grant(r.attempt.Batch.Owner.Peer(), outboxShelf+r.name(), 100*Keep)
 	}
+	for carried := int(carryBytes - r.room); carried > 0; carried -= overlay.PaceBurst {
+		_ = r.service.pace.WaitN(r.ctx, min(carried, overlay.PaceBurst)) // A result that is late is still good.
+	}
 	result.Reason = clean(result.Reason)
 	return result
 }
@@ -91,39 +157,47 @@ func texts(raw [][]byte) []string {
 
 // try runs the task. An error is the worker's, and whatever is the task's own fault is in the result.
 func (r *run) try() (*wire.Result, error) {
-	task, terms := r.attempt.Task, r.attempt.Batch.Job.Terms
-	box, w, err := r.yard.take()
+	b, err := r.yard.open(r.ctx, r.box)
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
+		return nil, fmt.Errorf("cannot start the task: %w", err)
+	}
+	w, err := r.yard.take(b)
+	if err != nil {
+		return nil, err
 	}
 	tidy := false
 	defer func() { r.yard.put(w, tidy) }()
 	started := time.Now()
-	if err := w.fill(r.yard.inputs, terms.Inputs, task.Inputs); err != nil {
-		return nil, fmt.Errorf("cannot place the inputs: %w", err)
-	}
-	memory := terms.Needs.Resources.Memory
-	if memory == 0 {
-		memory = r.service.cfg.Ad.Lends.Memory
-	}
-	exit, err := box.Run(r.ctx, sandbox.Task{
-		Dir: w.name, Argv: texts(task.Argv), Env: texts(task.Env), Stdout: &r.stdout, Stderr: &r.stderr,
-		Timeout: time.Duration(terms.TimeoutNanos), Memory: memory,
-	})
+	exit, err := r.runIn(b, w)
 	if err != nil {
 		return nil, err
 	}
 	result := &wire.Result{
 		Outcome: wire.Outcome_OUTCOME_DONE, ExitCode: new(int32(exit.Code)),
-		StartedUnixNano: started.UnixNano(), CpuNanos: int64(exit.CPU), PeakMemory: exit.PeakMemory,
+		StartedUnixNano: started.UnixNano(), CpuNanos: int64(exit.CPU), PeakMemory: exit.PeakMemory, Image: b.cfg.Image,
 	}
 	fail := func(reason string) {
-		if result.Outcome == wire.Outcome_OUTCOME_DONE { // The first cause is the one to tell.
+		if result.Outcome != wire.Outcome_OUTCOME_FAILED { // The first cause is the one to tell.
 			result.Outcome, result.Reason = wire.Outcome_OUTCOME_FAILED, reason
 		}
 	}
-	if exit.Cause != sandbox.Exited || exit.Code != 0 {
-		fail(reasonFor(exit, time.Duration(terms.TimeoutNanos), memory, r.stderr.end()))
+	terms, globs := r.attempt.Batch.Job.Terms, r.attempt.Task.Outputs
+	w.withheld = w.withheld[:0]
+	for _, secret := range terms.Secrets {
+		w.withheld = append(w.withheld, string(secret.Path))
+	}
+	switch checkpoint := path.Clean(terms.Checkpoint); {
+	case exit.Cause == sandbox.Exited && exit.Code == job.CheckpointStatus && terms.Checkpoint != "":
+		result.Outcome, globs = wire.Outcome_OUTCOME_CHECKPOINT, []string{job.EscapeGlob(checkpoint)}
+	case (exit.Cause != sandbox.Exited || exit.Code != 0) && isClosed(r.warned):
+		return nil, errors.New("the task was evicted, and did not save its checkpoint")
+	default:
+		if exit.Cause != sandbox.Exited || exit.Code != 0 {
+			fail(r.reasonFor(exit))
+		}
+		if terms.Checkpoint != "" && len(globs) == 0 {
+			w.withheld = append(w.withheld, checkpoint)
+		}
 	}
 	if result.Stdout, err = r.stdout.blob(); err != nil {
 		return nil, err
@@ -131,27 +205,81 @@ func (r *run) try() (*wire.Result, error) {
 	if result.Stderr, err = r.stderr.blob(); err != nil {
 		return nil, err
 	}
+	if exit.Cause == sandbox.OutOfDisk {
+		result.WallNanos = int64(time.Since(started))
+		return result, nil // What overran the disk here is not sent to do the same to the owner.
+	}
 	var bad *outputError
-	if result.Outputs, err = w.collect(task.Outputs, r.store); errors.As(err, &bad) {
+	if result.Outputs, err = w.collect(globs, r.store); errors.As(err, &bad) {
 		fail(bad.Error())
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot collect the outputs: %w", err)
 	}
-	tidy, result.WallNanos = err == nil, int64(time.Since(started))
+	tidy, result.WallNanos, result.DiskUsed = err == nil, int64(time.Since(started)), w.size
 	return result, nil
 }
 
-func reasonFor(exit sandbox.Exit, timeout time.Duration, memory int64, stderr string) string {
-	switch exit.Cause {
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// runIn fills the directory and runs the command.
+func (r *run) runIn(b *box, w *workspace) (sandbox.Exit, error) {
+	task, terms := r.attempt.Task, r.attempt.Batch.Job.Terms
+	own := task.Inputs
+	if terms.Checkpoint != "" {
+		own = slices.Concat(own, []*wire.File{{Path: []byte(path.Clean(terms.Checkpoint)), Mode: 0o755}}, task.Checkpoint.GetFiles())
+	}
+	if err := w.fill(r.yard.inputs, terms.Inputs, own); err != nil {
+		return sandbox.Exit{}, fmt.Errorf("cannot place the inputs: %w", err)
+	}
+	wipe, err := w.hide(terms.Secrets)
+	defer wipe()
+	if err := errors.Join(err, r.stdout.resume(task.Checkpoint.GetStdout()), r.stderr.resume(task.Checkpoint.GetStderr())); err != nil {
+		return sandbox.Exit{}, err
+	}
+	t := r.limits
+	t.Dir, t.Argv, t.Env, t.Stdout, t.Stderr = w.name, texts(task.Argv), texts(task.Env), &r.stdout, &r.stderr
+	if r.warned != nil {
+		ended := make(chan struct{})
+		defer close(ended)
+		go func() {
+			select {
+			case <-r.warned:
+				b.Resume()
+				b.Warn(w.name)
+			case <-ended:
+			}
+		}()
+	}
+	return b.Run(r.ctx, t)
+}
+
+func (r *run) reasonFor(exit sandbox.Exit) string {
+	killed := func(limit string, value any, flag string) string {
+		return fmt.Sprintf("killed at its %s limit of %v: raise --%s", limit, value, flag)
+	}
+	switch l := r.limits; exit.Cause {
 	case sandbox.TimedOut:
-		return fmt.Sprintf("killed at its time limit of %s: raise --timeout", job.Duration(timeout))
+		return killed("time", job.Duration(l.Timeout), "timeout")
 	case sandbox.OutOfMemory:
-		return fmt.Sprintf("killed at its memory limit of %s: raise --memory", job.Size(memory))
+		return killed("memory", job.Size(l.Memory), "memory")
+	case sandbox.TooManyProcesses:
+		return killed("process", l.Processes, "processes")
+	case sandbox.OutOfDisk:
+		return killed("disk", job.Size(l.Disk), "disk")
+	case sandbox.TooMuchOutput:
+		return killed("output", job.Size(l.Output), "max-output")
 	case sandbox.Exited:
 		exit.Detail = fmt.Sprintf("exit status %d", exit.Code)
 	}
-	if stderr != "" {
-		return exit.Detail + ": " + stderr
+	if end := r.stderr.end(); end != "" {
+		return exit.Detail + ": " + end
 	}
 	return exit.Detail
 }
@@ -167,108 +295,4 @@ func (r *run) store(content io.Reader, size int64) (*wire.Blob, error) {
 	_, err := io.ReadFull(content, data)
 	sum := sha256.Sum256(data)
 	return &wire.Blob{Hash: sum[:], Size: size, Data: data}, err
-}
-
-// spool takes a task's stdout or stderr: in memory while it is small, and then in a file.
-type spool struct {
-	run *run
-
-	mu   sync.Mutex
-	data []byte
-	file *os.File
-	size int64
-}
-
-// roomEvery is how often a growing spool checks the disk.
-const roomEvery = 16 << 20
-
-func (s *spool) Write(p []byte) (n int, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.file == nil && len(s.data)+len(p) <= carryBytes {
-		s.data, s.size = append(s.data, p...), s.size+int64(len(p))
-		return len(p), nil
-	}
-	if s.file == nil {
-		if s.file, err = os.CreateTemp(s.run.yard.dir, "output-"); err != nil {
-			return 0, err
-		}
-		if _, err := s.file.Write(s.data); err != nil {
-			return 0, err
-		}
-	}
-	if (s.size+int64(len(p)))/roomEvery > s.size/roomEvery {
-		if err := s.run.service.db.Room(roomEvery); err != nil {
-			return 0, err
-		}
-	}
-	n, err = s.file.Write(p)
-	s.size += int64(n)
-	return n, err
-}
-
-// read returns up to limit bytes from an offset.
-func (s *spool) read(offset, limit int64) []byte {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if offset < 0 || offset >= s.size {
-		return nil
-	}
-	if s.file == nil {
-		return slices.Clone(s.data[offset:min(s.size, offset+limit)])
-	}
-	data := make([]byte, min(limit, s.size-offset))
-	n, _ := s.file.ReadAt(data, offset) // Once the file is closed, the result has the rest.
-	return data[:n]
-}
-
-// end is the last line written.
-func (s *spool) end() string {
-	tail := bytes.TrimSpace(s.read(max(0, s.size-lastLine), lastLine))
-	return string(tail[bytes.LastIndexAny(tail, "\r\n")+1:])
-}
-
-func (s *spool) blob() (*wire.Blob, error) {
-	switch {
-	case s.size == 0:
-		return nil, nil
-	case s.file == nil:
-		return s.run.store(bytes.NewReader(s.data), s.size)
-	}
-	s.run.spilled = true
-	return s.run.outbox().Adopt(s.file.Name())
-}
-
-func (s *spool) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.file != nil {
-		s.file.Close()
-		os.Remove(s.file.Name())
-	}
-}
-
-const (
-	tailBytes = 256 << 10
-	tailPoll  = 20 * time.Millisecond
-	tailWait  = 2 * time.Second
-)
-
-func (s *Service) serveTail(ctx context.Context, from peer.ID, ask *wire.Tail) (*wire.Tailed, error) {
-	var r *run
-	s.mu.Lock()
-	if o := s.core.owners[from]; o != nil {
-		r = s.runs[o.attempts[keyOf(ask.Attempt)]]
-	}
-	s.mu.Unlock()
-	if r == nil {
-		return nil, errors.New("the task is not running")
-	}
-	for range tailWait / tailPoll {
-		answer := &wire.Tailed{Stdout: r.stdout.read(ask.Stdout, tailBytes), Stderr: r.stderr.read(ask.Stderr, tailBytes)}
-		if len(answer.Stdout)+len(answer.Stderr) > 0 || !overlay.Sleep(r.ctx, tailPoll) || ctx.Err() != nil {
-			return answer, nil
-		}
-	}
-	return new(wire.Tailed), nil
 }

@@ -2,13 +2,13 @@ package worker
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/store"
@@ -35,13 +35,21 @@ const (
 // Config sets up a worker.
 type Config struct {
 	// Dir is the node's directory. The worker keeps its files below it, and tasks see nothing else of it.
-	Dir  string
-	Ad   *wire.Ad
-	Tier sandbox.Tier
+	Dir     string
+	Lending Lending
 	// Versions orders the ads.
 	Versions *wire.Versions
 	// Falsify, in an experiment, may change each result.
 	Falsify func(*wire.Result)
+}
+
+// Lending is what the volunteer offers. It may change while the worker runs.
+type Lending struct {
+	Ad *wire.Ad
+	// Box is the most that a job may have: every share and card, and the network allowed. Its runtime is the one for native commands.
+	Box sandbox.Config
+	// Bandwidth caps the bytes per second of files sent and fetched; 0 is no cap.
+	Bandwidth int64
 }
 
 // Service runs a Core on a real machine.
@@ -57,14 +65,22 @@ type Service struct {
 	// wake restarts the clock of an idle worker.
 	wake chan struct{}
 	// disk orders writes and deletions of stored results.
-	disk sync.Mutex
+	disk  sync.Mutex
+	cache *cache
+	pace  *rate.Limiter
 
 	mu      sync.Mutex
-	core    *Core
-	toSuper func(*wire.FromMember)
-	links   map[peer.ID]*overlay.Link
-	runs    map[*Attempt]*run
-	yards   map[*Job]*yard
+	lending Lending
+	// pins lets go of each batch's inputs, and cards holds the GPUs in use.
+	pins                  map[*Batch]func()
+	cards                 map[int]bool
+	given                 *wire.Given
+	givenUnsaved, closing bool
+	core                  *Core
+	toSuper               func(*wire.FromMember)
+	links                 map[peer.ID]*overlay.Link
+	runs                  map[*Attempt]*run
+	yards                 map[*Job]*yard
 	// yardsMade names their directories.
 	yardsMade int
 	// flushAt is when the timer will send what has gathered; 0 if it is not set.
@@ -75,12 +91,14 @@ type Service struct {
 
 // New restores the stored results and registers the protocols. Call it before the host starts.
 func New(cfg Config, host *overlay.Host, db *store.Store, log *slog.Logger) (*Service, error) {
-	cfg.Ad.Version = cfg.Versions.Next()
+	cfg.Lending.Ad.Version = cfg.Versions.Next()
 	s := &Service{
-		cfg: cfg, host: host, db: db, log: log, born: time.Now(), core: NewCore(host.ID(), cfg.Ad), wake: make(chan struct{}, 1),
+		cfg: cfg, host: host, db: db, log: log, born: time.Now(), core: NewCore(host.ID(), cfg.Lending.Ad), wake: make(chan struct{}, 1),
 		toSuper: func(*wire.FromMember) {}, links: map[peer.ID]*overlay.Link{}, runs: map[*Attempt]*run{}, yards: map[*Job]*yard{},
-		knocks: map[peer.ID]*knock{},
+		knocks: map[peer.ID]*knock{}, pins: map[*Batch]func(){}, cards: map[int]bool{}, given: new(wire.Given),
+		cache: newCache(db, filepath.Join(cfg.Dir, "work", "cache")), pace: rate.NewLimiter(rate.Inf, 4*overlay.PaceBurst),
 	}
+	s.lendLocked(cfg.Lending)
 	if err := s.restore(); err != nil {
 		return nil, err
 	}
@@ -112,17 +130,25 @@ func (s *Service) do(f func()) {
 func (s *Service) applyLocked() {
 	e := s.core.Effects()
 	for _, b := range e.Fetch {
-		blobs, y := b.Blobs(), s.yardLocked(b.Job)
-		y.users.Add(1)
-		s.tasks.Go(func() {
-			defer y.users.Done()
-			err := y.fetch(b, blobs)
-			var onDisk *fs.PathError
-			s.do(func() { s.core.Fetched(s.now(), b, err, errors.Is(err, store.ErrDiskFull) || errors.As(err, &onDisk)) })
-		})
+		s.fetchLocked(b)
 	}
 	for _, a := range e.Stop {
 		s.runs[a].cancel()
+	}
+	for _, j := range e.Freeze {
+		s.yards[j].freeze(true)
+	}
+	for _, j := range e.Thaw {
+		s.yards[j].freeze(false)
+	}
+	for _, a := range e.Evict {
+		s.runs[a].evict()
+	}
+	for _, b := range e.Release {
+		if unpin := s.pins[b]; unpin != nil {
+			delete(s.pins, b)
+			unpin()
+		}
 	}
 	s.discard(e.Discard)
 	for _, j := range e.Close {
@@ -179,7 +205,7 @@ func (s *Service) work(r *run) {
 			s.cfg.Falsify(result)
 		}
 		s.mu.Lock()
-		delete(s.runs, r.attempt)
+		s.endedLocked(r, result)
 		if s.ctx.Err() != nil {
 			s.mu.Unlock()
 			return
@@ -209,6 +235,7 @@ func (s *Service) serveOwner(stream *overlay.Stream) {
 		}
 		s.links[link.Peer] = link
 		link.Send(&wire.FromWorker{Holding: s.core.Connected(msg.Contact), Contact: s.host.Contact()})
+		s.core.owners[link.Peer].name = clean(msg.Name)
 		overlay.Signal(s.wake)
 	})
 	var err error
@@ -253,27 +280,8 @@ func (s *Service) Moved(contact *wire.Contact) {
 	})
 }
 
-// SetClosed says why the worker runs only its own node's jobs; "" opens it to all.
-func (s *Service) SetClosed(why string) {
-	s.do(func() {
-		if why != s.core.ad.Closed {
-			ad := proto.CloneOf(s.core.ad)
-			ad.Closed, ad.Version = why, s.cfg.Versions.Next()
-			s.core.ad = ad
-			s.toSuper(&wire.FromMember{Ad: s.host.Key.Sign(ad)})
-		}
-	})
-}
-
-// Status is the worker's ad and the number of tasks running.
-func (s *Service) Status() (*wire.Ad, int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.core.ad, len(s.runs)
-}
-
 func (s *Service) tick() {
-	for stored := time.Now(); ; {
+	for stored, saved := time.Now(), time.Now(); ; {
 		var keep []*Attempt
 		var absent []*wire.Contact
 		pause := 10 * time.Second
@@ -291,6 +299,11 @@ func (s *Service) tick() {
 		})
 		s.keep(keep)
 		s.knock(absent)
+		s.cache.expire()
+		if time.Since(saved) > 10*time.Second {
+			s.saveGiven()
+			saved = time.Now()
+		}
 		if !overlay.Sleep(s.ctx, tickEvery) {
 			return
 		}
@@ -304,8 +317,16 @@ func (s *Service) tick() {
 	}
 }
 
-// Close stops the running tasks, tells their owners, and stores the results that they have not acknowledged.
+// Close evicts the running tasks, tells their owners, and stores the results that they have not acknowledged.
 func (s *Service) Close() {
+	s.do(func() {
+		paused := proto.CloneOf(s.core.ad)
+		paused.Paused, s.core.ad, s.closing = true, paused, true
+		s.core.Withdraw(s.now())
+	})
+	// Tasks save their state, and then owners that are there have a moment to fetch it.
+	s.await(evictGrace+time.Second, func() bool { return len(s.runs) == 0 })
+	s.await(evictGrace, func() bool { return !s.core.Delivering() })
 	var goodbyes sync.WaitGroup
 	s.do(func() {
 		s.flushLocked()
@@ -313,14 +334,25 @@ func (s *Service) Close() {
 			link.Send(&wire.FromWorker{Leaving: true})
 			goodbyes.Go(link.Linger)
 		}
-		s.core.queue = nil
 		s.stop()
 	})
 	s.tasks.Wait()
 	s.flushTimer.Stop()
 	s.keep(s.core.Results())
+	s.saveGiven()
 	for _, y := range s.yards {
 		y.close()
 	}
+	if err := removeAll(filepath.Join(s.cfg.Dir, "work")); err != nil {
+		s.log.Warn("cannot delete the cached inputs", "error", err)
+	}
 	goodbyes.Wait()
+}
+
+func (s *Service) await(limit time.Duration, holds func() bool) {
+	for start, done := time.Now(), false; !done && time.Since(start) < limit; {
+		if s.do(func() { done = holds() }); !done {
+			time.Sleep(settle)
+		}
+	}
 }

@@ -35,6 +35,9 @@ type workspace struct {
 	uid, gid int
 	chown    bool
 	placed   map[string]*placed
+	// withheld names what never comes back, such as a secret, and size is what the last task left.
+	withheld []string
+	size     int64
 }
 
 // placed is an input as it was put in the workspace, or a directory made for one.
@@ -45,9 +48,9 @@ type placed struct {
 	shared bool
 }
 
-func newWorkspace(dir string, tier sandbox.Tier) (*workspace, error) {
+func newWorkspace(dir string, box sandbox.Config) (*workspace, error) {
 	w := &workspace{name: filepath.Base(dir), dir: dir, placed: map[string]*placed{}}
-	w.uid, w.gid, w.chown = sandbox.Owner(tier)
+	w.uid, w.gid, w.chown = box.Owner()
 	err := os.Mkdir(dir, workspaceMode)
 	if err == nil {
 		err = w.restoreMode()
@@ -153,6 +156,31 @@ func (w *workspace) write(shelf store.Shelf, f *wire.File) error {
 	return w.root.Chtimes(string(f.Path), modified, modified)
 }
 
+// hide puts secrets in place, and returns the function that overwrites them, wherever the task has moved them.
+func (w *workspace) hide(secrets []*wire.File) (wipe func(), err error) {
+	var open []*os.File
+	wipe = func() {
+		for _, f := range open {
+			if info, err := f.Stat(); err == nil {
+				_, _ = f.WriteAt(make([]byte, min(info.Size(), wire.MaxSecrets)), 0) // The file is deleted in any case.
+			}
+			f.Close()
+		}
+	}
+	for _, secret := range secrets {
+		private := &wire.File{Path: secret.Path, Mode: 0o600 | secret.Mode&0o100, Blob: secret.Blob, ModifiedUnixNano: secret.ModifiedUnixNano}
+		if err := w.fill(store.Shelf{}, nil, []*wire.File{private}); err != nil {
+			return wipe, err
+		}
+		f, err := w.root.OpenFile(string(secret.Path), os.O_WRONLY, 0)
+		if err != nil {
+			return wipe, err
+		}
+		open = append(open, f)
+	}
+	return wipe, nil
+}
+
 // outputError is a fault in what a task wrote.
 type outputError struct{ error }
 
@@ -173,6 +201,7 @@ type harvest struct {
 // It leaves only the shared inputs that are as they were.
 func (w *workspace) collect(globs []string, store func(io.Reader, int64) (*wire.Blob, error)) ([]*wire.File, error) {
 	h := &harvest{workspace: w, globs: globs, store: store, left: make(map[string]*placed, len(w.placed))}
+	w.size = 0
 	for _, glob := range globs {
 		h.unmet = append(h.unmet, "the task wrote nothing that matches --output "+glob)
 	}
@@ -235,6 +264,10 @@ func (h *harvest) walk(dir string, taken bool) (int, error) {
 }
 
 func (h *harvest) visit(name string, info fs.FileInfo, taken bool) (err error) {
+	h.size += info.Size()
+	if slices.Contains(h.withheld, name) {
+		return removeAll(filepath.Join(h.dir, name))
+	}
 	var matches []int
 	for i, glob := range h.globs {
 		if doublestar.MatchUnvalidated(glob, name) {

@@ -36,7 +36,7 @@ var sharedInputs = []*wire.File{
 }
 
 func filledWorkspace(t rapid.TB, parent string, own ...*wire.File) *workspace {
-	w, err := newWorkspace(filepath.Join(parent, "task"), sandbox.None)
+	w, err := newWorkspace(filepath.Join(parent, "task"), sandbox.Config{Tier: sandbox.None})
 	if err == nil {
 		err = w.fill(store.Shelf{}, sharedInputs, own)
 	}

@@ -7,14 +7,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/sandbox"
+	"github.com/peergrid/peergrid/overlay"
 )
 
-// yard is all that one job has on this machine: its inputs, its sandbox and its tasks' directories.
+// yard is all that one job has on this machine: its sandboxes and its tasks' directories.
 type yard struct {
 	service *Service
 	dir     string
@@ -23,66 +25,117 @@ type yard struct {
 	cancel  context.CancelFunc
 	// users counts the fetches and runs under way.
 	users sync.WaitGroup
-	// fetching makes batches take turns, so that shared inputs come once.
-	fetching sync.Mutex
-	// shared says that they have come.
-	shared bool
+	// fetching makes batches take turns, so that shared inputs come once. Opening does the same for pulling an image.
+	fetching, opening sync.Mutex
 
-	mu    sync.Mutex
-	box   *sandbox.Box
-	spare []*workspace
-	made  int
+	mu sync.Mutex
+	// boxes has one, unless the job's image was pinned or the volunteer's terms changed meanwhile.
+	boxes  []*box
+	spare  []*workspace
+	made   int
+	frozen bool
+}
+
+type box struct {
+	*sandbox.Box
+	cfg sandbox.Config
+	// image is the name asked for. The configuration has it by digest.
+	image string
 }
 
 func (s *Service) yardLocked(j *Job) *yard {
 	y := s.yards[j]
 	if y == nil {
 		s.yardsMade++
-		dir := filepath.Join(s.cfg.Dir, "work", fmt.Sprintf("%d", s.yardsMade))
-		y = &yard{service: s, dir: dir, inputs: s.db.Scratch(filepath.Join(dir, "inputs"))}
+		y = &yard{service: s, dir: filepath.Join(s.cfg.Dir, "work", fmt.Sprint(s.yardsMade)), inputs: s.cache.shelf(j.key.owner)}
 		y.ctx, y.cancel = context.WithCancel(s.ctx)
 		s.yards[j] = y
 	}
 	return y
 }
 
-// fetch gets a batch's blobs, of which the first are the job's shared inputs.
-func (y *yard) fetch(b *Batch, blobs []*wire.Blob) error {
-	y.fetching.Lock()
-	defer y.fetching.Unlock()
-	if y.shared {
-		blobs = blobs[len(wire.BlobsOf(b.Job.Terms.Inputs)):]
-	}
-	err := y.service.host.Fetch(y.ctx, b.Owner, b.Grant, blobs, y.inputs)
-	y.shared = y.shared || err == nil
-	return err
+// parcel is blobs that one grant covers.
+type parcel struct {
+	grant *wire.Signed
+	blobs []*wire.Blob
 }
 
-// take returns the sandbox, and a directory that no other task is using.
-func (y *yard) take() (*sandbox.Box, *workspace, error) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	cfg, tasks := y.service.cfg, filepath.Join(y.dir, "tasks")
-	if y.box == nil {
-		err := os.MkdirAll(tasks, 0o755)
-		if err == nil {
-			y.box, err = sandbox.Open(sandbox.Config{Tier: cfg.Tier, Dir: tasks, Hide: []string{cfg.Dir}})
-		}
-		if err != nil {
-			return nil, nil, err
+func (y *yard) fetch(owner *wire.Contact, parcels []parcel) error {
+	y.fetching.Lock()
+	defer y.fetching.Unlock()
+	for _, p := range parcels {
+		if err := y.service.host.Fetch(y.ctx, owner, p.grant, p.blobs, overlay.Shelf{Shelf: y.inputs, Pace: y.service.pace}); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+func sameReach(a, b sandbox.Config) bool {
+	return a.Network == b.Network && slices.Equal(a.Shares, b.Shares) && slices.Equal(a.GPUs, b.GPUs)
+}
+
+// open finds or opens the sandbox with the given configuration.
+func (y *yard) open(ctx context.Context, cfg sandbox.Config) (*box, error) {
+	y.opening.Lock()
+	defer y.opening.Unlock()
+	y.mu.Lock()
+	boxes := y.boxes
+	y.mu.Unlock()
+	for _, b := range boxes {
+		if (b.image == cfg.Image || b.cfg.Image == cfg.Image) && sameReach(b.cfg, cfg) {
+			return b, nil
+		}
+	}
+	image := cfg.Image
+	cfg.Dir, cfg.Cache = filepath.Join(y.dir, "tasks"), y.service.cache.compiled()
+	err := os.MkdirAll(cfg.Dir, 0o755)
+	if err == nil && cfg.Runtime == sandbox.Container {
+		cfg.Image, err = cfg.Engine.Pull(ctx, image)
+	}
+	if err != nil {
+		return nil, err
+	}
+	opened, err := sandbox.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if y.boxes = append(y.boxes, &box{opened, cfg, image}); y.frozen {
+		opened.Pause()
+	}
+	return y.boxes[len(y.boxes)-1], nil
+}
+
+// take returns a directory that no other task is using.
+func (y *yard) take(b *box) (*workspace, error) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
 	if len(y.spare) == 0 {
 		y.made++
-		w, err := newWorkspace(filepath.Join(tasks, fmt.Sprint(y.made)), cfg.Tier)
-		if err != nil {
-			return nil, nil, err
-		}
-		y.spare = append(y.spare, w)
+		return newWorkspace(filepath.Join(b.cfg.Dir, fmt.Sprint(y.made)), b.cfg)
 	}
 	w := y.spare[len(y.spare)-1]
 	y.spare = y.spare[:len(y.spare)-1]
-	return y.box, w, nil
+	return w, nil
+}
+
+// freeze suspends the job's tasks, or lets them go on. A job that has run nothing has no yard.
+func (y *yard) freeze(frozen bool) {
+	if y == nil {
+		return
+	}
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	y.frozen = frozen
+	for _, b := range y.boxes {
+		if frozen {
+			b.Pause()
+		} else {
+			b.Resume()
+		}
+	}
 }
 
 // put takes a directory back. One that could not be tidied is deleted.
@@ -101,11 +154,12 @@ func (y *yard) close() {
 	y.users.Wait()
 	y.mu.Lock()
 	defer y.mu.Unlock()
-	if y.box != nil {
-		if err := y.box.Close(); err != nil {
+	for _, b := range y.boxes {
+		if err := b.Close(); err != nil {
 			y.service.log.Warn("closing a sandbox", "error", err)
 		}
 	}
+	y.service.cache.trimCompiled()
 	for _, w := range y.spare {
 		w.root.Close()
 	}

@@ -137,11 +137,12 @@ func TestBlobsGoOnlyToThePeerThatAGrantNames(t *testing.T) {
 	t.Parallel()
 	db := must(store.Open(t.TempDir()))(t)
 	defer db.Close()
-	shelf := db.Scratch(t.TempDir())
+	scratch := func() overlay.Shelf { return overlay.Shelf{Shelf: db.Scratch(t.TempDir())} }
+	shelf := scratch()
 	content := bytes.Repeat([]byte("content "), 300_000)
 	blobs := []*wire.Blob{must(shelf.Batch().Add(bytes.NewReader(content), int64(len(content)), nil))(t)}
 	serve := func(h *overlay.Host) {
-		h.ServeBlobs(func(name string) (store.Shelf, bool) { return shelf, name == "inputs" })
+		h.ServeBlobs(func(name string) (overlay.Shelf, bool) { return shelf, name == "inputs" })
 	}
 	holder := bareHost(t, nil, serve)
 	asker := bareHost(t, holder, serve)
@@ -152,11 +153,11 @@ func TestBlobsGoOnlyToThePeerThatAGrantNames(t *testing.T) {
 		"another shelf's": holder.Grant(asker.ID(), "other", time.Hour),
 		"one of its own":  asker.Grant(asker.ID(), "inputs", time.Hour),
 	} {
-		if err := asker.Fetch(t.Context(), holder.Contact(), grant, blobs, db.Scratch(t.TempDir())); !errors.Is(err, overlay.ErrNotServed) {
+		if err := asker.Fetch(t.Context(), holder.Contact(), grant, blobs, scratch()); !errors.Is(err, overlay.ErrNotServed) {
 			t.Errorf("with %s for a grant: %v", what, err)
 		}
 	}
-	mine := db.Scratch(t.TempDir())
+	mine := scratch()
 	check(t, asker.Fetch(t.Context(), holder.Contact(), holder.Grant(asker.ID(), "inputs", time.Hour), blobs, mine))
 	r := must(mine.Open(blobs[0]))(t)
 	defer r.Close()

@@ -59,7 +59,7 @@ func (w *world) start(i int) {
 	w.ip[i] = fmt.Sprintf("198.18.%d.%d", w.lives/200, 1+w.lives%200)
 	link := simnet.LinkSettings{BitsPerSecond: 100 * simlibp2p.OneMbps}
 	w.nodes[i] = must(node.Start(w.t.Context(), node.Config{
-		Dir: filepath.Join(w.dir, fmt.Sprint(i)), Name: fmt.Sprint("n", i), Site: fmt.Sprint("site", i%sites), Join: w.token, CPUs: new(0), MaxMembers: 16,
+		Dir: filepath.Join(w.dir, fmt.Sprint(i)), Name: fmt.Sprint("n", i), Site: fmt.Sprint("site", i%sites), Join: w.token, Lending: node.Lending{CPUs: new(0)}, MaxMembers: 16,
 		Listen: w.ip[i] + ":4700", NoSocket: true,
 		Experiment: node.Experiment{Transport: simlibp2p.QUICSimnet(w.net, simnet.NodeBiDiLinkSettings{Downlink: link, Uplink: link})},
 	}))(w.t)

@@ -1,0 +1,144 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/node/worker"
+)
+
+const (
+	pausedKey = "paused"
+	// The machine is in use when other programs take busyCores, and idle again once they have not for idleAfter.
+	busyCores = 0.3
+	idleAfter = 2 * time.Minute
+)
+
+// volunteer decides, from the volunteer's terms and the state of the machine, what the worker offers now.
+type volunteer struct {
+	name, site string
+	db         *store.Store
+	// applying keeps an older decision from overtaking a newer one.
+	applying sync.Mutex
+
+	mu              sync.Mutex
+	offer           *offer
+	paused, battery bool
+	meter           discovery.UseMeter
+	lastUse         time.Time
+	notes           []string
+}
+
+func (n *Node) openVolunteer(ctx context.Context) error {
+	_, err := n.db.Get(pausedKey)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	n.volunteer = &volunteer{name: n.cfg.Name, site: n.cfg.Site, db: n.db, paused: err == nil}
+	if err := n.setLending(ctx, n.cfg.Lending); err != nil {
+		return err
+	}
+	n.volunteer.observe(false)
+	return nil
+}
+
+func (n *Node) setLending(ctx context.Context, l Lending) error {
+	free, err := n.db.Free()
+	if err != nil {
+		return err
+	}
+	resolved, err := l.resolve(ctx, n.cfg.Dir, free)
+	if err != nil {
+		return err
+	}
+	v := n.volunteer
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.offer = resolved
+	return nil
+}
+
+// Lend changes what the node lends, and applies that to the tasks that it is running. After an error, nothing has changed.
+func (n *Node) Lend(ctx context.Context, l Lending) error {
+	if err := n.setLending(ctx, l); err != nil {
+		return err
+	}
+	n.lend()
+	return nil
+}
+
+// SetNotes replaces what `status` tells the volunteer about settings that are not in force.
+func (n *Node) SetNotes(notes ...string) {
+	n.volunteer.mu.Lock()
+	defer n.volunteer.mu.Unlock()
+	n.volunteer.notes = notes
+}
+
+// observe looks at the machine. Working says that tasks are running on it.
+func (v *volunteer) observe(working bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.battery = discovery.OnBattery()
+	if v.offer.WhenIdle && v.meter.Cores(working) > busyCores {
+		v.lastUse = time.Now()
+	}
+}
+
+func (v *volunteer) lending() worker.Lending {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	o, l := v.offer, v.offer.worker
+	l.Ad = proto.CloneOf(l.Ad)
+	l.Ad.Name, l.Ad.Site, l.Ad.Paused = v.name, v.site, v.paused
+	switch {
+	case v.db.Room(2*store.Reserve) != nil:
+		l.Ad.Closed = "its disk is nearly full"
+	case !o.hours.holds(time.Now()):
+		l.Ad.Closed = "it is outside the hours that it lends"
+	case v.battery && !o.OnBattery && !o.AlwaysLend:
+		l.Ad.Closed = "it is on battery"
+	case o.WhenIdle && !v.lastUse.IsZero() && time.Since(v.lastUse) < idleAfter:
+		l.Ad.Closed = "its machine is in use"
+	}
+	return l
+}
+
+// lend brings the worker and the node's card up to date.
+func (n *Node) lend() {
+	v := n.volunteer
+	v.applying.Lock()
+	defer v.applying.Unlock()
+	l := v.lending()
+	v.mu.Lock()
+	battery := v.battery
+	v.mu.Unlock()
+	n.parts.Member.SetFitness(l.Ad.Lends, battery)
+	n.parts.Worker.Lend(l)
+}
+
+// controls is the volunteer as the API reaches it.
+type controls struct{ n *Node }
+
+func (c controls) SetPaused(paused bool) error {
+	v, op := c.n.volunteer, store.Op{Key: pausedKey}
+	v.mu.Lock()
+	if v.paused = paused; paused {
+		op.Value = []byte{}
+	}
+	v.mu.Unlock()
+	c.n.lend()
+	return v.db.Write(op)
+}
+
+func (c controls) Notes() []string {
+	v := c.n.volunteer
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return append([]string(nil), v.notes...)
+}

@@ -1,0 +1,28 @@
+package worker
+
+import "time"
+
+// goodFor is how long the super-peer can do with the figure given for a running task's time left:
+// until a third of it has passed, or all of it if it was a mere guess.
+func goodFor(b *Batch, left float64) time.Duration {
+	if b.seconds > 0 {
+		left /= 3
+	}
+	return time.Duration(min(left, Keep.Seconds()) * float64(time.Second))
+}
+
+// Rest is how long Tick will find nothing to do about the tasks that are queued or running, if nothing else happens.
+func (c *Core) Rest(now time.Duration) time.Duration {
+	switch {
+	case len(c.queue) > 0:
+		return 0
+	case len(c.running) > 0:
+		return max(0, c.loadDue-now)
+	}
+	return Keep
+}
+
+// KnockPause is how long to leave alone an owner that has been away for the given time.
+func KnockPause(away time.Duration) time.Duration {
+	return min(max(away/4, 2*time.Second), 5*time.Minute)
+}
