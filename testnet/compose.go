@@ -185,8 +185,7 @@ func (c containers) compose(ctx context.Context, args ...string) error {
 
 func (c containers) container(name string) string { return c.Compose.Project + "-" + name }
 
-func (c containers) each(ctx context.Context, verb string, names []string) error {
-	args := []string{verb}
+func (c containers) each(ctx context.Context, names []string, args ...string) error {
 	for _, name := range names {
 		args = append(args, c.container(name))
 	}
@@ -207,22 +206,35 @@ func (c containers) start(ctx context.Context, names []string) error {
 }
 
 func (c containers) kill(ctx context.Context, names []string) error {
-	if err := c.each(ctx, "kill", names); err != nil {
+	if err := c.signal(ctx, "KILL", names); err != nil {
 		return err
 	}
-	return c.each(ctx, "wait", names)
+	return c.awaitEnd(ctx, names)
 }
 
-func (c containers) stop(ctx context.Context, names []string) error {
-	return c.each(ctx, "stop", names)
+func (c containers) leave(ctx context.Context, names []string) error {
+	return c.signal(ctx, "TERM", names)
+}
+
+// signal tries twice, since Docker refuses to signal a container that has just ended by itself.
+func (c containers) signal(ctx context.Context, signal string, names []string) error {
+	send := func(ctx context.Context, names []string) error { return c.each(ctx, names, "kill", "--signal", signal) }
+	if send(ctx, names) == nil {
+		return nil
+	}
+	return c.among(ctx, names, send, Running, Paused)
+}
+
+func (c containers) awaitEnd(ctx context.Context, names []string) error {
+	return c.each(ctx, names, "wait")
 }
 
 func (c containers) pause(ctx context.Context, names []string) error {
-	return c.each(ctx, "pause", names)
+	return c.each(ctx, names, "pause")
 }
 
 func (c containers) resume(ctx context.Context, names []string) error {
-	return c.each(ctx, "unpause", names)
+	return c.each(ctx, names, "unpause")
 }
 
 func (c containers) states(ctx context.Context) (map[string]State, error) {
@@ -245,7 +257,7 @@ func (c containers) log(ctx context.Context, name string) string {
 }
 
 func (c containers) remove(ctx context.Context) error {
-	if err := (processes{c.Network}).kill(ctx, []string{gatewayName}); err != nil {
+	if err := processes(c).kill(ctx, []string{gatewayName}); err != nil {
 		return err
 	}
 	if _, err := os.Stat(c.dir.File(composeFile)); err == nil {

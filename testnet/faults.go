@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/overlay"
 	"github.com/peergrid/peergrid/testnet/lab"
 	"github.com/peergrid/peergrid/testnet/scenario"
 )
@@ -95,12 +96,20 @@ func (n *Network) Kill(ctx context.Context, names []string) error {
 	return n.among(ctx, names, n.driver.kill, Running, Paused)
 }
 
-// Stop lets nodes leave cleanly.
-func (n *Network) Stop(ctx context.Context, names []string) error {
+// Leave asks nodes to stop cleanly, which may take them a while.
+func (n *Network) Leave(ctx context.Context, names []string) error {
 	if err := n.among(ctx, names, n.driver.resume, Paused); err != nil {
 		return err
 	}
-	return n.among(ctx, names, n.driver.stop, Running)
+	return n.among(ctx, names, n.driver.leave, Running)
+}
+
+// Stop is Leave, and returns once they have stopped.
+func (n *Network) Stop(ctx context.Context, names []string) error {
+	if err := n.Leave(ctx, names); err != nil {
+		return err
+	}
+	return n.among(ctx, names, n.driver.awaitEnd, Running)
 }
 
 // Start starts those of the nodes that are stopped. They take a moment more to answer.
@@ -166,10 +175,19 @@ func (n *Network) apply(ctx context.Context) error {
 		return err
 	}
 	return n.eachRunning(ctx, func(ctx context.Context, i int) error {
-		if _, err := n.dir.Call(ctx, n.Machines[i].Name, n.conditions(i)); err != nil {
-			return fmt.Errorf("%s did not take its orders: %w", n.Machines[i].Name, err)
+		for name := n.Machines[i].Name; ; {
+			_, err := n.dir.Call(ctx, name, n.conditions(i))
+			if err == nil {
+				return nil
+			}
+			// It may be on its way up or down.
+			if states, _ := n.States(ctx); states[name] == Stopped {
+				return nil
+			}
+			if !overlay.Sleep(ctx, 50*time.Millisecond) {
+				return fmt.Errorf("%s did not take its new conditions: %w", name, err)
+			}
 		}
-		return nil
 	})
 }
 

@@ -75,7 +75,9 @@ type driver interface {
 	create(ctx context.Context) error
 	start(ctx context.Context, names []string) error
 	kill(ctx context.Context, names []string) error
-	stop(ctx context.Context, names []string) error
+	// leave only asks nodes to stop, and awaitEnd waits until they have.
+	leave(ctx context.Context, names []string) error
+	awaitEnd(ctx context.Context, names []string) error
 	pause(ctx context.Context, names []string) error
 	resume(ctx context.Context, names []string) error
 	states(ctx context.Context) (map[string]State, error)
@@ -136,23 +138,52 @@ func (n *Network) form(ctx context.Context) error {
 	if err := n.driver.create(ctx); err != nil {
 		return err
 	}
-	if err := n.start(ctx, n.Names()); err != nil {
-		return err
-	}
-	if err := n.Await(ctx, n.Names()); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, n.patience())
-	defer cancel()
-	var found *apiv1.Found
-	for pause := time.Duration(0); overlay.Sleep(ctx, pause); pause = 100 * time.Millisecond {
-		if now, err := n.Client(n.Machines[0].Name).Node.Find(ctx, new(apiv1.FindRequest)); err == nil {
-			if found = now; int(found.Matches) == len(n.Machines) {
-				return n.save()
-			}
+	// Nodes of one site that start together each found a grid, and those take a while to merge.
+	var leaders, others []string
+	sites := map[string]bool{}
+	for _, m := range n.Machines {
+		if sites[m.Site] {
+			others = append(others, m.Name)
+		} else {
+			leaders, sites[m.Site] = append(leaders, m.Name), true
 		}
 	}
-	return fmt.Errorf("the first node sees only %d of %d nodes: %w", found.GetMatches(), len(n.Machines), ctx.Err())
+	for _, names := range [][]string{leaders, others} {
+		if err := n.Start(ctx, names); err != nil {
+			return err
+		}
+		if err := n.Await(ctx, names); err != nil {
+			return err
+		}
+	}
+	if err := n.save(); err != nil {
+		return err
+	}
+	return n.awaitGrids(ctx, len(sites))
+}
+
+// mergeTime is how long a site with several grids is given to merge them. It may be too large to.
+const mergeTime = 10 * time.Second
+
+// awaitGrids returns once the first node sees them all, in one grid for each site.
+func (n *Network) awaitGrids(ctx context.Context, sites int) error {
+	ctx, cancel := context.WithTimeout(ctx, n.patience())
+	defer cancel()
+	seen, start := 0, time.Now()
+	for pause := time.Duration(0); overlay.Sleep(ctx, pause); pause = 100 * time.Millisecond {
+		found, err := n.Client(n.Machines[0].Name).Node.Find(ctx, new(apiv1.FindRequest))
+		if err != nil {
+			continue
+		}
+		supers := map[string]bool{}
+		for _, node := range found.Nodes {
+			supers[node.SuperPeer] = true
+		}
+		if seen = int(found.Matches); seen == len(n.Machines) && (len(supers) == sites || time.Since(start) > mergeTime) {
+			return nil
+		}
+	}
+	return fmt.Errorf("the first node sees only %d of %d nodes: %w", seen, len(n.Machines), ctx.Err())
 }
 
 // patience is how long nodes get to start.
@@ -171,6 +202,9 @@ func Open(ctx context.Context, dir string, launcher Launcher) (*Network, error) 
 		return nil, fmt.Errorf("%w in %s", ErrNone, dir)
 	}
 	n.lock = flock.New(n.dir.File(lockFile))
+	if free, err := n.lock.TryLock(); err == nil && !free {
+		launcher.notify("waiting for another testnet command in %s to end", dir)
+	}
 	if _, err := n.lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
 		return nil, err
 	}
@@ -277,8 +311,11 @@ func (n *Network) Await(ctx context.Context, names []string) error {
 	return n.await(ctx, names, func(ctx context.Context, position int) error {
 		m := &n.Machines[position]
 		status, err := n.Client(m.Name).Node.Status(ctx, nil)
-		if err == nil {
-			m.ID = status.Id
+		if err != nil {
+			return err
+		}
+		if m.ID = status.Id; position == 0 {
+			_, err = client.New(string(n.dir)).Node.Status(ctx, nil)
 		}
 		return err
 	})

@@ -124,17 +124,17 @@ func (p processes) kill(ctx context.Context, names []string) error {
 	return p.awaitEnd(ctx, names)
 }
 
-func (p processes) stop(ctx context.Context, names []string) error {
+func (p processes) leave(ctx context.Context, names []string) error {
 	for _, name := range names {
 		pid, err := p.dir.PID(name)
 		if err == nil && pid != 0 {
 			err = (&process.Process{Pid: int32(pid)}).TerminateWithContext(ctx)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, os.ErrProcessDone) {
 			return err
 		}
 	}
-	return p.awaitEnd(ctx, names)
+	return nil
 }
 
 func (p processes) awaitEnd(ctx context.Context, names []string) error {

@@ -35,7 +35,7 @@ func (s *stage) cues() []cue {
 func (s *stage) fire(ctx context.Context, cues []cue, now time.Duration) ([]cue, error) {
 	c, cues := cues[0], cues[1:]
 	if late := now - c.at; late > tooLate && s.Launcher.Notify != nil {
-		s.Launcher.Notify(fmt.Sprintf("warning: the event at %s comes %s late, since this machine cannot keep up", c.at, late.Round(time.Second)))
+		s.Launcher.Notify(fmt.Sprintf("warning: the event at %s comes %s late", c.at.Round(time.Second), late.Round(time.Second)))
 	}
 	if c.event.Super {
 		if err := s.readGrids(ctx); err != nil {
@@ -55,49 +55,61 @@ func (s *stage) fire(ctx context.Context, cues []cue, now time.Duration) ([]cue,
 }
 
 func (s *stage) act(ctx context.Context, c cue) error {
-	var names []string
-	for _, i := range c.event.Nodes {
+	n, nodes, names := s.network, c.event.Nodes, s.namesOf(c.event.Nodes)
+	switch action := c.event.Action; {
+	case action == scenario.Start, c.undo && (action == scenario.Kill || action == scenario.Stop):
+		return s.bringUp(ctx, nodes)
+	case action == scenario.Kill:
+		return errors.Join(s.lastReading(ctx, nodes), n.Kill(ctx, names))
+	case action == scenario.Stop:
+		// Waiting for them to be gone would hold up the next event.
+		return errors.Join(s.lastReading(ctx, nodes), n.Leave(ctx, names))
+	case action == scenario.Restart:
+		return errors.Join(s.lastReading(ctx, nodes), s.bringUp(ctx, nodes))
+	case action == scenario.Pause && c.undo:
+		return n.Resume(ctx, names)
+	case action == scenario.Pause:
+		return n.Pause(ctx, names)
+	case action == scenario.Partition && c.undo:
+		return n.Heal(ctx, names)
+	case action == scenario.Partition:
+		return n.Partition(ctx, names)
+	case action == scenario.Delay && c.undo:
+		return n.Delay(ctx, names, 0)
+	case action == scenario.Delay:
+		return n.Delay(ctx, names, c.event.By)
+	default:
+		return fmt.Errorf("real nodes cannot play the fault %q", action)
+	}
+}
+
+func (s *stage) namesOf(nodes []int) (names []string) {
+	for _, i := range nodes {
 		names = append(names, s.names[i])
 	}
-	n, action := s.network, c.event.Action
-	// choose picks the event's step or the one that undoes it.
-	choose := func(do, undo func(context.Context, []string) error) error {
-		if c.undo {
-			return undo(ctx, names)
+	return names
+}
+
+// lastReading counts the traffic of nodes that are about to end, since the count goes with the process.
+func (s *stage) lastReading(ctx context.Context, nodes []int) error {
+	states, err := s.network.States(ctx)
+	for _, i := range nodes {
+		if states[s.names[i]] == testnet.Running {
+			s.readTraffic(ctx, i)
 		}
-		return do(ctx, names)
+		s.gauges.gone[i] = true
 	}
-	// ending keeps the count of a node's traffic, which goes with its process.
-	ending := func(end func(context.Context, []string) error) func(context.Context, []string) error {
-		return func(ctx context.Context, names []string) error {
-			states, err := n.States(ctx)
-			for _, i := range c.event.Nodes {
-				if states[s.names[i]] == testnet.Running {
-					s.readTraffic(ctx, i)
-				}
-				s.gauges.traffic[i] = lab.Traffic{}
-			}
-			return errors.Join(err, end(ctx, names))
-		}
+	return err
+}
+
+// bringUp starts those of the nodes that were ended. One that has yet to finish leaving is cut short.
+func (s *stage) bringUp(ctx context.Context, nodes []int) error {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(i int) bool { return !s.gauges.gone[i] })
+	if err := s.network.Kill(ctx, s.namesOf(nodes)); err != nil {
+		return err
 	}
-	delay := func(by time.Duration) func(context.Context, []string) error {
-		return func(ctx context.Context, names []string) error { return n.Delay(ctx, names, by) }
+	for _, i := range nodes {
+		s.gauges.gone[i], s.gauges.traffic[i] = false, lab.Traffic{}
 	}
-	switch action {
-	case scenario.Kill:
-		return choose(ending(n.Kill), n.Start)
-	case scenario.Stop:
-		return choose(ending(n.Stop), n.Start)
-	case scenario.Start:
-		return n.Start(ctx, names)
-	case scenario.Restart:
-		return errors.Join(ending(n.Kill)(ctx, names), n.Start(ctx, names))
-	case scenario.Pause:
-		return choose(n.Pause, n.Resume)
-	case scenario.Partition:
-		return choose(n.Partition, n.Heal)
-	case scenario.Delay:
-		return choose(delay(c.event.By), delay(0))
-	}
-	return fmt.Errorf("real nodes cannot play the fault %q", action)
+	return s.network.Start(ctx, s.namesOf(nodes))
 }

@@ -16,6 +16,8 @@ type gauges struct {
 	// grids and supers are as last seen. A super-peer is a node's position, or -1.
 	grids  []string
 	supers []int
+	// gone marks the nodes that have been ended, or are leaving.
+	gone []bool
 	// traffic is the last reading from each node's present process, and sent sums the increases.
 	traffic []lab.Traffic
 	sent    scenario.Messages
@@ -26,7 +28,7 @@ type gauges struct {
 const glance = time.Second
 
 func newGauges(nodes int) gauges {
-	return gauges{grids: make([]string, nodes), supers: slices.Repeat([]int{-1}, nodes), traffic: make([]lab.Traffic, nodes)}
+	return gauges{gone: make([]bool, nodes), grids: make([]string, nodes), supers: slices.Repeat([]int{-1}, nodes), traffic: make([]lab.Traffic, nodes)}
 }
 
 func (s *stage) readGrids(ctx context.Context) error {

@@ -107,15 +107,15 @@ const calm, restless = 2 * time.Second, 30 * time.Second
 // settle sends away the nodes that are absent at first, and waits for the grids of the rest to form.
 func (s *stage) settle(ctx context.Context) error {
 	var absent []string
-	for _, n := range s.plan.Nodes {
-		if n.Absent {
+	s.gauges = newGauges(len(s.names))
+	for i, n := range s.plan.Nodes {
+		if s.gauges.gone[i] = n.Absent; n.Absent {
 			absent = append(absent, n.Name)
 		}
 	}
 	if err := s.network.Stop(ctx, absent); err != nil {
 		return err
 	}
-	s.gauges = newGauges(len(s.names))
 	for began, changed := time.Now(), time.Now(); time.Since(changed) < calm && time.Since(began) < restless; overlay.Sleep(ctx, calm/8) {
 		before := slices.Clone(s.gauges.grids)
 		if err := errors.Join(s.readGrids(ctx), ctx.Err()); err != nil {
@@ -180,7 +180,7 @@ func (s *stage) result(ctx context.Context, elapsed time.Duration) (r scenario.R
 	for _, o := range s.owners {
 		// An owner that is down still has its results on disk.
 		name := []string{s.names[o.node]}
-		if err := errors.Join(s.network.Resume(ctx, name), s.network.Start(ctx, name), s.network.Await(ctx, name), o.collect(ctx, elapsed)); err != nil {
+		if err := errors.Join(s.bringUp(ctx, []int{o.node}), s.network.Resume(ctx, name), s.network.Await(ctx, name), o.collect(ctx, elapsed)); err != nil {
 			return r, err
 		}
 		tasks, violations = append(tasks, o.tasks...), append(violations, o.violations...)

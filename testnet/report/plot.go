@@ -12,7 +12,7 @@ import (
 const (
 	plotWidth = 520
 	// A bar has its label to the left and its value to the right.
-	barsLeft, barsRight, barHeight, maxLabel = 130, 405, 18, 20
+	barsLeft, barsRight, barHeight, maxLabel = 130, 385, 18, 20
 	// Curves are drawn within these.
 	curvesLeft, curvesRight, curvesTop, curvesBottom = 52, 500, 10, 210
 )

@@ -99,7 +99,9 @@ func (e Estimate) String() string {
 	case e.Margin == 0:
 		return number(e.Mean)
 	}
-	return number(e.Mean) + " ± " + number(e.Margin)
+	// The margin is rounded up, to no more decimals than the mean has.
+	scale := math.Pow(10, max(0, 2-math.Floor(math.Log10(max(math.Abs(e.Mean), e.Margin)))))
+	return number(e.Mean) + " ± " + number(math.Ceil(e.Margin*scale-1e-9)/scale)
 }
 
 // number keeps three digits, or all those before the point.
