@@ -43,13 +43,7 @@ const maxGrant = 2048
 // that can complete soonest goes next, to the worker on which it would. A task is left waiting when a
 // busy worker would complete it sooner than any that has room. The timelines are used up.
 func MinMin(workers []*Timeline, classes []Class) []Grant {
-	r := round{workers: workers, classes: classes, left: make([]int, len(classes)), granted: map[[2]int]int{}}
-	var order []int
-	for c, class := range classes {
-		if class.Count > 0 && len(class.Options) > 0 {
-			order = append(order, c)
-		}
-	}
+	r, order := newRound(workers, classes)
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(len(classes[a].Options), len(classes[b].Options)) })
 	for _, c := range order {
 		if classes[c].Starved {
@@ -67,7 +61,55 @@ func MinMin(workers []*Timeline, classes []Class) []Grant {
 		r.mapTier(order[:n])
 		order = order[n:]
 	}
-	var grants []Grant
+	return r.grants()
+}
+
+// FirstCome maps the classes in the order given, each task to the worker that would complete it soonest.
+func FirstCome(workers []*Timeline, classes []Class) []Grant {
+	r, order := newRound(workers, classes)
+	for _, c := range order {
+		r.left[c] = classes[c].Count
+		r.mapTier([]int{c})
+	}
+	return r.grants()
+}
+
+// Mapping is a way to map tasks to workers. It gets the classes oldest first, may use the timelines up,
+// and returns at most one grant for each class and worker.
+type Mapping func(workers []*Timeline, classes []Class) []Grant
+
+// Mappings names the mappings that experiments can choose from.
+func Mappings() map[string]Mapping {
+	return map[string]Mapping{"minmin": MinMin, "first-come": FirstCome}
+}
+
+// newRound also lists the classes that have tasks and somewhere to run them.
+func newRound(workers []*Timeline, classes []Class) (r *round, order []int) {
+	r = &round{workers: workers, classes: classes, left: make([]int, len(classes)), granted: map[[2]int]int{}}
+	seen := map[*Option]bool{} // Like classes share their options.
+	for c, class := range classes {
+		if class.Count <= 0 || len(class.Options) == 0 {
+			continue
+		}
+		if order = append(order, c); !seen[&class.Options[0]] {
+			seen[&class.Options[0]] = true
+			for _, o := range class.Options {
+				r.horizon = max(r.horizon, o.Horizon)
+			}
+		}
+	}
+	return r, order
+}
+
+// full reports whether no worker can start anything within any horizon. One that cannot never can again in the round.
+func (r *round) full() bool {
+	for r.filled < len(r.workers) && r.workers[r.filled].Start(Resources{CPUs: 1}) > r.horizon {
+		r.filled++
+	}
+	return r.filled == len(r.workers)
+}
+
+func (r *round) grants() (grants []Grant) {
 	for _, pair := range slices.SortedFunc(maps.Keys(r.granted), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
 		grants = append(grants, Grant{pair[0], pair[1], r.granted[pair]})
 	}
@@ -79,6 +121,9 @@ type round struct {
 	classes []Class
 	left    []int
 	granted map[[2]int]int // by class and worker
+	// horizon is the farthest of any option, and the first filled workers have no room within it.
+	horizon float64
+	filled  int
 }
 
 // maxDeferred bounds the tasks of a class that are pencilled in beyond the horizon in one round.
@@ -86,9 +131,14 @@ const maxDeferred = 256
 
 // mapTier runs Min-Min over equally constrained classes.
 func (r *round) mapTier(tier []int) {
-	queues := make([]*choices, len(tier))
-	for i, c := range tier {
-		queues[i] = r.choices(c)
+	if r.full() {
+		return
+	}
+	var queues []*choices
+	for _, c := range tier {
+		if r.left[c] > 0 {
+			queues = append(queues, r.choices(c))
+		}
 	}
 	for {
 		var best *choices
@@ -134,8 +184,8 @@ func (r *round) weigh(class int, o Option) choice {
 }
 
 func (r *round) choices(class int) *choices {
-	q := &choices{class: class}
 	options := r.classes[class].Options
+	q := &choices{class: class, heap: make([]choice, 0, len(options))}
 	for _, o := range options {
 		c := r.weigh(class, o)
 		q.heap = append(q.heap, c)

@@ -34,6 +34,8 @@ type Timeline struct {
 	now     float64
 	free    Resources
 	running []release // by time
+	// shared says that a clone has the same list.
+	shared bool
 }
 
 type release struct {
@@ -68,6 +70,9 @@ func (t *Timeline) Book(need Resources, seconds float64) {
 		return
 	}
 	t.now, t.free = start, free.Minus(need)
+	if t.shared {
+		t.running, t.shared = slices.Clone(t.running), false
+	}
 	t.running = slices.Delete(t.running, 0, ended)
 	at := len(t.running)
 	for at > 0 && t.running[at-1].at > start+seconds {
@@ -76,7 +81,8 @@ func (t *Timeline) Book(need Resources, seconds float64) {
 	t.running = slices.Insert(t.running, at, release{start + seconds, need})
 }
 
-// Clone copies the timeline.
+// Clone copies the timeline. The cost falls on the first Book after it.
 func (t *Timeline) Clone() *Timeline {
-	return &Timeline{t.now, t.free, slices.Clone(t.running)}
+	t.shared = true
+	return new(*t)
 }

@@ -58,10 +58,8 @@ type session struct {
 	link *overlay.Link
 	// move is set if the super-peer sent the node elsewhere at once.
 	move *wire.Move
-	// The rest is guarded by the member's mutex, and written only by the goroutine that reads the link.
-	view       *wire.View
-	super      *wire.Card
-	successors []*wire.Card
+	// view is guarded by the member's mutex, and written only by the goroutine that reads the link.
+	view *View
 }
 
 // New makes a member that is in no grid. The card gives the facts that never change.
@@ -79,7 +77,7 @@ func (m *Member) Run(ctx context.Context, super *superpeer.Service, events Event
 	helpers.Go(func() { m.watchCard(ctx) })
 	helpers.Go(func() { m.scout(ctx) })
 	helpers.Go(func() { m.peers.keep(ctx) })
-	for s := m.search(ctx); s != nil; {
+	for s := (Route[session]{steps{m, ctx}}).Search(); s != nil; {
 		move, cause := m.follow(ctx, s)
 		s = m.next(ctx, s, move, cause)
 	}
@@ -160,7 +158,7 @@ func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
 		defer m.mu.Unlock()
 		m.session = nil
 	}()
-	m.log.Info("in a grid", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.super.Name)
+	m.log.Info("in a grid", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.view.Leader.Name)
 	m.useView(s)
 	m.events.Joined(s.link.Peer, func(msg *wire.FromMember) { s.link.Send(msg) })
 	for {
@@ -169,12 +167,13 @@ func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
 			return nil, err
 		}
 		if msg.View != nil {
-			m.mu.Lock()
-			err := s.setView(msg.View)
-			m.mu.Unlock()
+			view, err := OpenView(msg.View, s.link.Peer)
 			if err != nil {
 				return nil, err
 			}
+			m.mu.Lock()
+			s.view = view
+			m.mu.Unlock()
 			m.useView(s)
 		}
 		if len(msg.Offers) > 0 {
@@ -186,36 +185,17 @@ func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
 	}
 }
 
-const maxSuccessors = 8
-
-// setView checks the cards in a view, and ranks the successors for itself.
-func (s *session) setView(view *wire.View) error {
-	super, err := wire.OpenCard(view.Super)
-	if err != nil || view.Super.Author() != s.link.Peer {
-		return wire.ErrSignature
-	}
-	var cards []*wire.Card
-	for _, signed := range view.Candidates[:min(len(view.Candidates), maxSuccessors)] {
-		if card, err := wire.OpenCard(signed); err == nil && card.Site == super.Site {
-			cards = append(cards, card)
-		}
-	}
-	s.view, s.super, s.successors = view, super, election.Rank(cards)
-	return nil
-}
-
 // useView remembers the grid's leaders, and takes relay slots on the super-peer and the standby.
 func (m *Member) useView(s *session) {
-	relays := []*wire.Contact{s.super.Contact}
-	for _, card := range slices.Backward(s.successors) {
-		m.Met(card.Contact)
+	relays := []*wire.Contact{s.view.Leader.Contact}
+	if len(s.view.Successors) > 0 {
+		relays = append(relays, s.view.Successors[0].Contact)
 	}
-	if len(s.successors) > 0 {
-		relays = append(relays, s.successors[0].Contact)
+	for _, contact := range s.view.Leaders() {
+		m.Met(contact)
 	}
-	m.Met(s.super.Contact)
 	m.events.Grid(s.view.Grid)
-	m.host.UseRelays(relays, slices.Concat(s.super.Contact.Relays, m.peers.all()))
+	m.host.UseRelays(relays, slices.Concat(s.view.Leader.Contact.Relays, m.peers.all()))
 }
 
 // Leave hands the grid over if the node leads it, and tells the super-peer otherwise. End Run next.
@@ -252,9 +232,9 @@ func (m *Member) Place() Place {
 	defer m.mu.Unlock()
 	p.Self = m.card
 	if s := m.session; s != nil {
-		p.Grid, p.Super, p.Successors = s.view.Grid, s.super, s.successors
-		if len(s.successors) > 0 {
-			p.Standby = s.successors[0]
+		p.Grid, p.Super, p.Successors = s.view.Grid, s.view.Leader, s.view.Successors
+		if len(p.Successors) > 0 {
+			p.Standby = p.Successors[0]
 		}
 	}
 	return p
@@ -270,8 +250,8 @@ func (m *Member) Super() *wire.Signed {
 	return m.session.view.Super
 }
 
-// shunFor is how long a member stays away from a super-peer that it left.
-const shunFor = 30 * time.Minute
+// ShunFor is how long a member stays away from a super-peer that it left.
+const ShunFor = 30 * time.Minute
 
 // Shun leaves the super-peer, unless that is the node itself or one that it had to go back to.
 func (m *Member) Shun(super peer.ID, why string) {
@@ -292,7 +272,7 @@ func (m *Member) Shuns(id peer.ID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	since, ok := m.shunned[id]
-	return ok && time.Since(since) < shunFor
+	return ok && time.Since(since) < ShunFor
 }
 
 // Met remembers a node, to find the network again by.

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/store"
@@ -17,10 +15,7 @@ import (
 	"github.com/peergrid/peergrid/overlay"
 )
 
-const (
-	peersKey = "peers"
-	maxPeers = 64
-)
+const peersKey = "peers"
 
 // peers are the nodes remembered across restarts, by which the network is found again in whatever order it comes back.
 type peers struct {
@@ -53,14 +48,10 @@ func (p *peers) add(c *wire.Contact) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	at := slices.IndexFunc(p.list, func(known *wire.Contact) bool { return known.Peer() == c.Peer() })
-	if at < 0 || !proto.Equal(p.list[at], c) {
+	var news bool
+	if p.list, news = Remember(p.list, c); news {
 		overlay.Signal(p.dirty)
 	}
-	if at >= 0 {
-		p.list = slices.Delete(p.list, at, at+1)
-	}
-	p.list = slices.Insert(p.list[:min(len(p.list), maxPeers-1)], 0, c)
 }
 
 // all lists the nodes remembered, then those of the invite, leaving out any that were revoked.
@@ -104,50 +95,22 @@ func (p *peers) keep(ctx context.Context) {
 	}
 }
 
-const (
-	scoutEvery = 500 * time.Millisecond
-	scoutWidth = 4
-	// A node is asked less often the longer it has been unaccounted for, and at least once in scoutLongest.
-	scoutLongest = 5 * time.Minute
-)
-
-// scout has a super-peer look up the nodes that it remembers and that are in no grid that it knows.
-// That is how the halves of a partition, and nodes that restarted apart, find each other.
 func (m *Member) scout(ctx context.Context) {
-	type visit struct {
-		contact     *wire.Contact
-		first, next time.Time
-	}
-	visits := map[peer.ID]*visit{}
+	var scout Scout
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	for pause := scoutEvery; overlay.Sleep(ctx, pause); {
+	for pause := ScoutEvery; overlay.Sleep(ctx, pause); {
 		if m.Super().Author() != m.host.ID() {
-			clear(visits)
-			pause = 4 * scoutEvery
+			scout, pause = Scout{}, 4*ScoutEvery
 			continue
 		}
-		pause = scoutEvery
+		pause = ScoutEvery
 		missing := slices.DeleteFunc(m.peers.all(), func(c *wire.Contact) bool { return m.super.Accounts(c.Peer()) })
-		maps.DeleteFunc(visits, func(_ peer.ID, v *visit) bool {
-			return !slices.ContainsFunc(missing, func(c *wire.Contact) bool { return proto.Equal(c, v.contact) })
-		})
-		now, started := time.Now(), 0
-		for _, c := range missing {
-			if visits[c.Peer()] == nil {
-				visits[c.Peer()] = &visit{c, now, now}
-			}
-			v := visits[c.Peer()]
-			if started == scoutWidth || now.Before(v.next) {
-				continue
-			}
-			started++
-			v.next = now.Add(min(max(now.Sub(v.first)/4, time.Second), scoutLongest))
+		due, _ := scout.Due(time.Since(m.started), missing) // Who is missing may change at any time.
+		for _, c := range due {
 			calls.Go(func() {
-				ctx, cancel := context.WithTimeout(ctx, 2*quickDial)
-				defer cancel()
-				if d := m.ask(ctx, c); d.super != nil {
-					m.super.Meet(d.super.Contact)
+				if d := (steps{m, ctx}).Ask(c, ScoutTimeout); d.Super != nil {
+					m.super.Meet(d.Super.Contact)
 				}
 			})
 		}

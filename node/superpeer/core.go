@@ -6,9 +6,7 @@ package superpeer
 
 import (
 	"errors"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -17,6 +15,7 @@ import (
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/overlay/election"
+	"github.com/peergrid/peergrid/sched"
 )
 
 // Config is what an operator decides about the grids that a node leads.
@@ -27,6 +26,10 @@ type Config struct {
 	MaxMembers int
 	// MaxIntake caps the cores given to other grids' owners; negative for no cap.
 	MaxIntake int
+
+	// For experiments: Mapping replaces Min-Min, and LoadEvery is the least time between two summaries.
+	Mapping   sched.Mapping
+	LoadEvery time.Duration
 }
 
 // Core is the state of one grid. Times are monotonic.
@@ -44,10 +47,22 @@ type Core struct {
 	// Resigned is set once the members have been sent elsewhere.
 	Resigned bool
 
-	others  map[peer.ID]*otherGrid
+	// roster is nil when the members, their ads or their round trips have changed.
+	roster *roster
+	// arrivals numbers the classes.
+	arrivals uint64
+
+	others map[peer.ID]*otherGrid
+	// known and bySite list the others. Their order follows from the events and the random source alone.
+	known   []*otherGrid
+	bySite  map[string][]*otherGrid
 	summary *discovery.Summary
 	signed  time.Duration // when the summary was
+	// summed says that nothing has happened to the grid since the summary was last worked out.
+	summed bool
 
+	// due is when time alone next changes something.
+	due time.Duration
 	// regroup and replan say that the members, or the demand and the load, have changed.
 	regroup, replan bool
 	outbox          map[peer.ID]*wire.FromSuper
@@ -58,36 +73,42 @@ type member struct {
 	card       *wire.Card
 	signedCard *wire.Signed
 	signedAd   *wire.Signed
+	buckets    []string
 	rtt        time.Duration
 
 	// As a worker: its last load, and the allocations that the load does not yet show.
 	load    *wire.Load
 	pending []pending
+	// timeline is nil when either has changed.
+	timeline *sched.Timeline
 
 	// As an owner: its demand, less the offers since.
 	classes []*class
+	lines   map[lineKey]*line
 	offers  uint64
 	unseen  []sentOffer
 }
 
-// NewCore starts a grid with no members. The super-peer's own node registers like any other.
+// NewCore starts a grid with no members, and names it if need be. The super-peer's own node registers like any other.
 func NewCore(cfg Config, grid string, epoch uint64, card *wire.Signed, random *rand.Rand) (*Core, error) {
+	if grid == "" {
+		grid = wire.NewID(random.IntN, gridIDLength)
+	}
 	c := &Core{
 		cfg: cfg, random: random, grid: grid, epoch: epoch,
 		members: map[peer.ID]*member{}, others: map[peer.ID]*otherGrid{}, outbox: map[peer.ID]*wire.FromSuper{},
+		bySite: map[string][]*otherGrid{},
+	}
+	if cfg.Mapping == nil {
+		c.cfg.Mapping = sched.MinMin
 	}
 	return c, c.Register(cfg.Key.ID, card)
 }
 
 func (c *Core) self() *member { return c.members[c.cfg.Key.ID] }
 
-func (c *Core) sorted() []*member {
-	list := make([]*member, 0, len(c.members))
-	for _, id := range slices.Sorted(maps.Keys(c.members)) {
-		list = append(list, c.members[id])
-	}
-	return list
-}
+// Grid names the grid.
+func (c *Core) Grid() string { return c.grid }
 
 func (c *Core) to(id peer.ID) *wire.FromSuper {
 	if c.outbox[id] == nil {
@@ -118,7 +139,7 @@ func (c *Core) Register(id peer.ID, signed *wire.Signed) error {
 	c.members[id] = &member{id: id, card: card, signedCard: signed}
 	c.Failed(id, true) // A member leads no grid.
 	c.outbox[id] = &wire.FromSuper{View: c.view}
-	c.regroup = true
+	c.regroup, c.roster, c.summed = true, nil, false
 	return nil
 }
 
@@ -127,7 +148,7 @@ func (c *Core) Leave(id peer.ID) {
 	if id != c.cfg.Key.ID {
 		delete(c.members, id)
 		c.index.Remove(id)
-		c.regroup, c.replan = true, true
+		c.regroup, c.replan, c.roster, c.summed = true, true, nil, false
 	}
 }
 
@@ -137,7 +158,8 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 	if m == nil {
 		return nil
 	}
-	if msg.Card != nil {
+	c.summed = false
+	if msg.Card != nil && !proto.Equal(msg.Card, m.signedCard) {
 		card, err := openCard(id, msg.Card)
 		if err != nil || card.Site != m.card.Site {
 			return errors.New("bad card")
@@ -150,11 +172,11 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 			return errors.New("bad ad")
 		}
 		if c.index.Put(id, ad) {
-			m.signedAd = msg.Ad
+			m.signedAd, m.buckets, m.timeline, c.roster = msg.Ad, discovery.Buckets(ad), nil, nil
 		}
 	}
 	if msg.RttSeconds > 0 {
-		m.rtt = time.Duration(min(msg.RttSeconds, 2) * float64(time.Second))
+		m.rtt, c.roster = time.Duration(min(msg.RttSeconds, 2)*float64(time.Second)), nil
 	}
 	if msg.Load != nil {
 		m.setLoad(msg.Load)
@@ -167,34 +189,53 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 }
 
 // Flush acts on all that has changed, and returns the messages for members and the offloads to ask for.
-func (c *Core) Flush(now time.Duration) (map[peer.ID]*wire.FromSuper, []*Offload) {
+// Call it again by the time that Due gives.
+func (c *Core) Flush(now time.Duration) (out map[peer.ID]*wire.FromSuper, offloads []*Offload) {
 	if c.regroup && !c.Resigned {
 		c.split()
 		c.publishView()
-		c.Tick(now)
 	}
-	var offloads []*Offload
+	if (c.regroup || now >= c.due) && !c.Resigned {
+		c.tick(now)
+	}
 	if c.replan && !c.Resigned {
 		offloads = c.plan(now)
 	}
-	out := c.outbox
-	c.regroup, c.replan, c.outbox = false, false, map[peer.ID]*wire.FromSuper{}
+	if c.regroup, c.replan = false, false; len(c.outbox) > 0 {
+		out, c.outbox = c.outbox, map[peer.ID]*wire.FromSuper{}
+	}
 	return out, offloads
 }
 
-// Tick does what depends on time alone.
-func (c *Core) Tick(now time.Duration) {
-	c.replan = true
-	for _, m := range c.members {
-		m.pending = slices.DeleteFunc(m.pending, func(p pending) bool { return now > p.expires })
+// Due is when Flush next has something to do, if nothing else happens. It is 0 if that is now.
+func (c *Core) Due() time.Duration {
+	if c.replan || c.regroup || c.Resigned {
+		return 0
 	}
-	maps.DeleteFunc(c.others, func(_ peer.ID, g *otherGrid) bool { return now-g.heard > 2*discovery.RecordLife })
+	return c.due
+}
+
+// wakeAfter makes sure of a plan just after the given time.
+func (c *Core) wakeAfter(t time.Duration) { c.due = min(c.due, t+time.Millisecond) }
+
+// tick does what depends on time alone.
+func (c *Core) tick(now time.Duration) {
+	c.replan, c.due = true, now+discovery.RecordLife
+	for _, m := range c.members {
+		c.summed = !m.unbook(func(p pending) bool { return now > p.expires }) && c.summed
+		for _, p := range m.pending {
+			c.wakeAfter(p.expires)
+		}
+	}
+	c.forgetSilent(now)
 	var standby *wire.Card
 	if len(c.view.GetCandidates()) > 0 {
 		standby = c.members[c.view.Candidates[0].Author()].getCard()
 	}
 	if c.challenge.Due(now, c.self().card, standby) {
 		c.HandOver()
+	} else if c.challenge.Open() {
+		c.wakeAfter(now + time.Second)
 	}
 }
 
@@ -227,7 +268,7 @@ func (c *Core) candidates() []*wire.Signed {
 func (c *Core) publishView() {
 	view := &wire.View{Grid: c.grid, Epoch: c.epoch, Super: c.self().signedCard, Candidates: c.candidates()}
 	if !proto.Equal(view, c.view) {
-		c.view = view
+		c.view, c.summed = view, false
 		for id := range c.members {
 			c.to(id).View = view
 		}
@@ -254,6 +295,9 @@ func (c *Core) resign(move *wire.Move) {
 }
 
 func (c *Core) split() {
+	if len(c.members) <= c.cfg.MaxMembers {
+		return
+	}
 	var members []election.Member
 	for _, m := range c.members {
 		if m != c.self() {

@@ -2,7 +2,6 @@ package superpeer
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -13,29 +12,30 @@ import (
 )
 
 const (
-	exchangeEvery = 2 * time.Second
-	// gridTimeout is how long another super-peer has to answer.
-	gridTimeout = 3 * time.Second
-	// An exchange passes on a few third grids' summaries, and directions more.
-	passedOn, maxDirections = 3, 32
+	// ExchangeEvery is how often a super-peer trades load with its partners. A member's news brings that forward, to ExchangeGap.
+	ExchangeEvery, ExchangeGap = 2 * time.Second, 100 * time.Millisecond
+	// GridTimeout is how long another super-peer has to answer.
+	GridTimeout = 3 * time.Second
+	// An exchange passes on PassedOn third grids' summaries, and a seeker gets MaxDirections.
+	PassedOn, MaxDirections = 3, 32
 
-	lookupEvery, lookupTimeout = time.Minute, 30 * time.Second
+	lookupTimeout = 30 * time.Second
 )
 
 func (s *Service) directions(site string, others int) *wire.Directions {
 	d := &wire.Directions{Super: s.node.Super()}
 	_ = s.with(func(t *term) { // A mere member only names its super-peer.
-		own := t.Summary(s.now())
-		d.Super, d.Summaries = own.Card, []*wire.Signed{own.Signed}
-		for _, other := range t.Sample(site, others) {
-			d.Summaries = append(d.Summaries, other.Signed)
+		summaries := t.Directions(s.now(), site, others)
+		d.Super = summaries[0].Card
+		for _, summary := range summaries {
+			d.Summaries = append(d.Summaries, summary.Signed)
 		}
 	})
 	return d
 }
 
 func (s *Service) serveSeek(_ context.Context, _ peer.ID, ask *wire.Seek) (*wire.Directions, error) {
-	return s.directions(ask.Site, maxDirections), nil
+	return s.directions(ask.Site, MaxDirections), nil
 }
 
 func (s *Service) serveExchange(_ context.Context, from peer.ID, ask *wire.Exchange) (*wire.Directions, error) {
@@ -50,7 +50,7 @@ func (s *Service) serveExchange(_ context.Context, from peer.ID, ask *wire.Excha
 			s.flushLocked(t)
 		}
 	})
-	return s.directions(summary.Super.Site, passedOn), nil
+	return s.directions(summary.Super.Site, PassedOn), nil
 }
 
 func (s *Service) hearLocked(t *term, summary *discovery.Summary) {
@@ -62,7 +62,7 @@ func (s *Service) hearLocked(t *term, summary *discovery.Summary) {
 // hearOf takes summaries at second hand, checking only those that are news.
 func (s *Service) hearOf(t *term, summaries []*wire.Signed) {
 	s.during(t, func() {
-		for _, signed := range summaries[:min(len(summaries), maxDirections)] {
+		for _, signed := range summaries[:min(len(summaries), MaxDirections)] {
 			if t.Stale(signed) {
 				continue
 			}
@@ -86,7 +86,7 @@ func (s *Service) meetLocked(t *term, super *wire.Contact) {
 }
 
 func (s *Service) exchange(t *term, to *wire.Contact, own *wire.Signed) {
-	ctx, cancel := context.WithTimeout(t.ctx, gridTimeout)
+	ctx, cancel := context.WithTimeout(t.ctx, GridTimeout)
 	defer cancel()
 	var answer wire.Directions
 	err := s.host.Call(ctx, to, exchangeProtocol, &wire.Exchange{Summary: own}, &answer)
@@ -101,20 +101,14 @@ func (s *Service) exchange(t *term, to *wire.Contact, own *wire.Signed) {
 			s.hearLocked(t, summary)
 			return
 		}
-		t.Failed(to.Peer(), err == nil)
-		// The grid may live on under the super-peer that this node now follows, or under its standby.
-		next := answer.Super
-		if known := t.others[to.Peer()]; err != nil && known != nil {
-			next = known.Standby
-		}
-		if card, err := wire.OpenCard(next); err == nil && next.Author() != to.Peer() && t.others[next.Author()] == nil && !t.Has(next.Author()) {
-			s.node.Met(card.Contact)
+		if next := t.Unanswered(to.Peer(), err == nil, answer.Super); next != nil {
+			s.node.Met(next)
 		}
 	})
 }
 
 func (s *Service) exchangeLoop(t *term) {
-	tick := time.NewTicker(exchangeEvery)
+	tick := time.NewTicker(ExchangeEvery)
 	defer tick.Stop()
 	for {
 		s.during(t, func() {
@@ -122,7 +116,7 @@ func (s *Service) exchangeLoop(t *term) {
 				s.meetLocked(t, partner.Super.Contact)
 			}
 		})
-		overlay.Sleep(t.ctx, firstPause)
+		overlay.Sleep(t.ctx, ExchangeGap)
 		select {
 		case <-t.ctx.Done():
 			return
@@ -134,39 +128,40 @@ func (s *Service) exchangeLoop(t *term) {
 
 // publishLoop keeps the grid listed in the DHT, and learns of the other grids there.
 func (s *Service) publishLoop(t *term) {
-	var listed []string
-	var published, looked time.Time
-	// A young grid's members, and so its buckets and its DHT neighbours, are still arriving.
-	for pause := time.Second; overlay.Sleep(t.ctx, pause); pause = min(2*pause, 16*time.Second) {
+	for listing := new(Listing); overlay.Sleep(t.ctx, listing.Pause()); {
 		var own *discovery.Summary
-		if !s.during(t, func() { own = t.Summary(s.now()) }) {
-			return
-		}
-		young := pause < 16*time.Second
-		if young || !slices.Equal(listed, own.Buckets) || time.Since(published) > discovery.RecordLife/3 {
+		var publish, look bool
+		s.during(t, func() {
+			own = t.Summary(s.now())
+			publish, look = listing.Due(s.now(), t.Core)
+		})
+		if publish {
 			ctx, cancel := context.WithTimeout(t.ctx, 2*lookupTimeout)
 			if err := s.directory.Publish(ctx, own); err == nil {
-				listed, published = own.Buckets, time.Now()
+				listing.Published(s.now(), own)
 			} else {
 				s.log.Debug("not listed in the DHT", "error", err)
 			}
 			cancel()
 		}
-		if young || time.Since(looked) > lookupEvery {
-			s.lookUp(t.ctx, t, nil, lookupTimeout)
-			looked = time.Now()
+		if look {
+			s.lookUp(t.ctx, t, discovery.EveryGrid, lookupTimeout)
 		}
 	}
 }
 
-// lookUp learns from the DHT of grids that may be in all the buckets. Any one of them finds those, and the last is the likeliest to be rare.
-func (s *Service) lookUp(ctx context.Context, t *term, buckets []string, timeout time.Duration) {
+// rarest picks the bucket by which to find the grids that may be in all. Any one finds those, and the last is the likeliest to be rare.
+func rarest(buckets []string) string {
+	if len(buckets) == 0 {
+		return discovery.EveryGrid
+	}
+	return buckets[len(buckets)-1]
+}
+
+// lookUp learns from the DHT of the grids in a bucket.
+func (s *Service) lookUp(ctx context.Context, t *term, bucket string, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	bucket := discovery.EveryGrid
-	if len(buckets) > 0 {
-		bucket = buckets[len(buckets)-1]
-	}
 	s.directory.Find(ctx, bucket, func(id peer.ID) bool { return !s.Accounts(id) }, func(found *discovery.Summary) {
 		s.during(t, func() { t.HearOf(s.now(), found) })
 	})
@@ -174,10 +169,10 @@ func (s *Service) lookUp(ctx context.Context, t *term, buckets []string, timeout
 
 func (s *Service) offload(t *term, o *Offload) {
 	if o.To == nil {
-		s.lookUp(t.ctx, t, o.Buckets, lookupTimeout)
+		s.lookUp(t.ctx, t, o.Bucket, lookupTimeout)
 		return
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, gridTimeout)
+	ctx, cancel := context.WithTimeout(t.ctx, GridTimeout)
 	defer cancel()
 	answer := new(wire.Offloaded)
 	err := s.host.Call(ctx, o.To, offloadProtocol, o.Ask, answer)

@@ -24,30 +24,37 @@ const (
 // otherGrid is what a super-peer knows of another.
 type otherGrid struct {
 	*discovery.Summary
+	id       peer.ID
 	heard    time.Duration
 	rtt      time.Duration
 	failures int
 	// asked counts the offloads under way, and served is when one last got anything.
 	asked  int
 	served *time.Duration
+	// taken counts the cores that it has granted since its summary.
+	taken int
 }
 
-func (g *otherGrid) id() peer.ID { return g.Signed.Author() }
+func (g *otherGrid) alive() bool { return g.failures < maxFailures }
 
 // Summary describes the grid. It is signed anew when it changes, and now and then to show that the grid lives.
 func (c *Core) Summary(now time.Duration) *discovery.Summary {
+	if age := now - c.signed; c.summary != nil && (c.summed && age <= time.Minute || age < c.cfg.LoadEvery) {
+		return c.summary
+	}
+	c.summed = true
 	s := &wire.Summary{
-		Grid: c.grid, Epoch: c.epoch, Card: c.self().signedCard, Waiting: c.Waiting(),
-		Members: int32(len(c.members)), MaxMembers: int32(c.cfg.MaxMembers), Buckets: c.index.Buckets(), Speed: 1,
+		Grid: c.grid, Epoch: c.epoch, Card: c.self().signedCard, Waiting: c.waiting(),
+		Members: int32(len(c.members)), MaxMembers: int32(c.cfg.MaxMembers), Buckets: c.listed().allBuckets(), Speed: 1,
 	}
 	var speeds float64
-	for _, m := range c.sorted() {
+	for _, m := range c.listed().workers {
 		ad := c.index.Ad(m.id)
 		lent := ad.GetLends().GetCpus()
 		s.Cpus += lent
 		s.BusyCpus += min(lent, cores(m.load.GetRunning()))
 		if ad.GetClosed() == "" {
-			s.SpareCpus += max(0, lent-cores(m.bookings()))
+			s.SpareCpus += max(0, lent-m.booked())
 		}
 		speeds += float64(lent) * ad.GetSpeed()
 	}
@@ -70,7 +77,7 @@ func (c *Core) Summary(now time.Duration) *discovery.Summary {
 
 // Knows reports whether the super-peer is this one, or one known to be alive.
 func (c *Core) Knows(id peer.ID) bool {
-	return id == c.cfg.Key.ID || c.others[id] != nil && c.others[id].failures < maxFailures
+	return id == c.cfg.Key.ID || c.others[id] != nil && c.others[id].alive()
 }
 
 // Has reports whether the node is a member.
@@ -84,36 +91,69 @@ func (c *Core) Stale(signed *wire.Signed) bool {
 }
 
 // HearOf takes a summary that came by way of the DHT or a third grid.
-func (c *Core) HearOf(now time.Duration, s *discovery.Summary) {
-	id := s.Signed.Author()
-	if c.Stale(s.Signed) || c.Has(id) && c.others[id] == nil || c.others[id] == nil && len(c.others) >= maxOthers {
-		return
+func (c *Core) HearOf(now time.Duration, s *discovery.Summary) { c.hearOf(now, s) }
+
+// hearOf returns what is known of the summary's grid, or nil.
+func (c *Core) hearOf(now time.Duration, s *discovery.Summary) *otherGrid {
+	g := c.others[peer.ID(s.Signed.Signer)]
+	switch {
+	case g == nil:
+		id := s.Signed.Author()
+		if c.Has(id) || len(c.others) >= maxOthers {
+			return nil
+		}
+		g = &otherGrid{id: id}
+		c.others[id], c.known, c.bySite[s.Super.Site] = g, append(c.known, g), append(c.bySite[s.Super.Site], g)
+	case g.Summary == s || !s.Version.After(g.Version):
+		return g
+	case g.Super.Site != s.Super.Site:
+		c.unlist(g)
+		c.bySite[s.Super.Site] = append(c.bySite[s.Super.Site], g)
 	}
-	if c.others[id] == nil {
-		c.others[id] = new(otherGrid)
-	}
-	g := c.others[id]
-	g.Summary, g.heard, g.failures, c.replan = s, now, 0, true
+	c.replan = c.replan || s.SpareCpus > 0 || !g.alive()
+	g.Summary, g.heard, g.failures, g.taken = s, now, 0, 0
 	if s.Grid == c.grid && s.Epoch < c.epoch {
 		g.failures = maxFailures // This grid's last super-peer is taken for dead until it speaks for itself.
 	}
+	return g
+}
+
+func (c *Core) unlist(g *otherGrid) {
+	site := g.Super.Site
+	if c.bySite[site] = slices.DeleteFunc(c.bySite[site], func(other *otherGrid) bool { return other == g }); len(c.bySite[site]) == 0 {
+		delete(c.bySite, site)
+	}
+}
+
+func (c *Core) forgetSilent(now time.Duration) {
+	c.known = slices.DeleteFunc(c.known, func(g *otherGrid) bool {
+		if now-g.heard <= 2*discovery.RecordLife {
+			return false
+		}
+		delete(c.others, g.id)
+		c.unlist(g)
+		return true
+	})
 }
 
 // Hear takes a summary straight from its super-peer, and dissolves this grid into that one if it should.
 // A super-peer that the node shuns is never merged into.
 func (c *Core) Hear(now time.Duration, s *discovery.Summary, rtt time.Duration, shunned bool) {
-	c.HearOf(now, s)
-	g := c.others[s.Signed.Author()]
+	g := c.hearOf(now, s)
 	if g == nil {
 		return
 	}
+	c.replan = c.replan || !g.alive()
 	g.heard, g.rtt, g.failures = now, rtt, 0
+	if g.Super.Site != c.Summary(now).Super.Site {
+		return
+	}
 	if !shunned && election.MergeInto(AsGrid(c.Summary(now), 0), AsGrid(g.Summary, rtt)) {
 		c.resign(&wire.Move{To: g.Card, Grid: g.Grid, Epoch: g.Epoch})
-	} else if g.Grid == c.grid && (c.epoch > g.Epoch || c.epoch == g.Epoch && c.cfg.Key.ID > g.id()) {
+	} else if g.Grid == c.grid && (c.epoch > g.Epoch || c.epoch == g.Epoch && c.cfg.Key.ID > g.id) {
 		// If the halves of a partition have grown too large to reunite, the one that broke away is a grid of its own.
 		if shunned || !election.MergeInto(AsGrid(g.Summary, rtt), AsGrid(c.Summary(now), 0)) {
-			c.grid, c.epoch, c.regroup = wire.NewID(c.random.IntN, gridIDLength), 1, true
+			c.grid, c.epoch, c.regroup, c.summed = wire.NewID(c.random.IntN, gridIDLength), 1, true, false
 		}
 	}
 }
@@ -132,52 +172,94 @@ func (c *Core) Failed(id peer.ID, sure bool) {
 	}
 }
 
-func (c *Core) alive() []*otherGrid {
-	var list []*otherGrid
-	for _, id := range slices.Sorted(maps.Keys(c.others)) {
-		if c.Knows(id) {
-			list = append(list, c.others[id])
-		}
+// Unanswered notes an exchange that failed, or that was answered by a node that now follows itsSuper.
+// The grid may live on under that one or under its standby, and if that is news, it is returned to be looked up.
+func (c *Core) Unanswered(id peer.ID, answered bool, itsSuper *wire.Signed) *wire.Contact {
+	c.Failed(id, answered)
+	next := itsSuper
+	if known := c.others[id]; !answered && known != nil {
+		next = known.Standby
 	}
-	return list
+	if card, err := wire.OpenCard(next); err == nil && next.Author() != id && c.others[next.Author()] == nil && !c.Has(next.Author()) {
+		return card.Contact
+	}
+	return nil
 }
 
 // Others lists the grids that may hold a match for the query, or all of them if it is nil.
 func (c *Core) Others(q *discovery.Query) []*discovery.Summary {
 	var list []*discovery.Summary
-	for _, g := range c.alive() {
-		if q == nil || q.MayMatch(g.Buckets) {
+	for _, id := range slices.Sorted(maps.Keys(c.others)) {
+		if g := c.others[id]; g.alive() && (q == nil || q.MayMatch(g.Buckets)) {
 			list = append(list, g.Summary)
 		}
 	}
 	return list
 }
 
-// Sample draws up to n other grids, those of the given site first.
-func (c *Core) Sample(site string, n int) []*discovery.Summary {
-	list := c.Others(nil)
-	c.random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
-	elsewhere := func(s *discovery.Summary) int {
-		if s.Super.Site == site {
-			return 0
+// sample draws other grids, those of the given site first, until the list has n.
+func (c *Core) sample(list []*discovery.Summary, site string, n int) []*discovery.Summary {
+	for _, from := range [][]*otherGrid{c.bySite[site], c.known} {
+		for i := 0; i < len(from) && len(list) < n; i++ {
+			j := i + c.random.IntN(len(from)-i)
+			if from[i], from[j] = from[j], from[i]; from[i].alive() && !slices.Contains(list, from[i].Summary) {
+				list = append(list, from[i].Summary)
+			}
 		}
-		return 1
 	}
-	slices.SortStableFunc(list, func(a, b *discovery.Summary) int { return cmp.Compare(elsewhere(a), elsewhere(b)) })
-	return list[:min(n, len(list))]
+	return list
+}
+
+// Directions is this grid's summary, and then those of up to n others, those of the given site first.
+func (c *Core) Directions(now time.Duration, site string, n int) []*discovery.Summary {
+	return c.sample(append(make([]*discovery.Summary, 0, n+1), c.Summary(now)), site, n+1)
 }
 
 // Partners picks the grids to exchange load with next: about log N of them, those heard from longest ago first,
 // and one of the own site, in case the two should merge.
 func (c *Core) Partners() []*discovery.Summary {
-	grids := c.alive()
-	slices.SortStableFunc(grids, func(a, b *otherGrid) int { return cmp.Compare(a.heard, b.heard) })
-	var partners []*discovery.Summary
-	for _, g := range grids[:min(len(grids), bits.Len(uint(len(grids)))+1)] {
+	n := bits.Len(uint(len(c.known))) + 1
+	oldest := make([]*otherGrid, 0, n+1)
+	for _, g := range c.known {
+		if g.alive() && (len(oldest) < n || g.heard < oldest[n-1].heard) {
+			at, _ := slices.BinarySearchFunc(oldest, g.heard, func(other *otherGrid, heard time.Duration) int { return cmp.Compare(other.heard, heard) })
+			oldest = slices.Insert(oldest[:min(len(oldest), n-1)], at, g)
+		}
+	}
+	partners := make([]*discovery.Summary, 0, n+1)
+	for _, g := range oldest {
 		partners = append(partners, g.Summary)
 	}
-	if near := c.Sample(c.self().card.Site, 1); len(near) > 0 && !slices.Contains(partners, near[0]) {
-		partners = append(partners, near[0])
+	return c.sample(partners, c.self().card.Site, len(partners)+1)
+}
+
+// Listing paces a grid's dealings with the DHT. The zero value is that of a new grid.
+type Listing struct {
+	pause             time.Duration
+	listed            []string
+	published, looked time.Duration
+}
+
+// settledPause is reached by doubling: a young grid's members, and so its buckets and its DHT neighbours, are still arriving.
+const settledPause = 16 * time.Second
+
+// Pause is how long to wait before the next call of Due.
+func (l *Listing) Pause() time.Duration {
+	l.pause = min(max(2*l.pause, time.Second), settledPause)
+	return l.pause
+}
+
+// Due says whether to publish the grid's summary, and whether to look for other grids. The answer to a look lists
+// every grid, so with more grids it is rarer; exchanges spread the news too.
+func (l *Listing) Due(now time.Duration, c *Core) (publish, look bool) {
+	young := l.pause < settledPause
+	if look = young || now-l.looked > time.Minute*time.Duration(1+len(c.known)/16); look {
+		l.looked = now
 	}
-	return partners
+	return young || now-l.published > discovery.RecordLife/3 || !slices.Equal(l.listed, c.listed().allBuckets()), look
+}
+
+// Published notes that the summary is in the DHT.
+func (l *Listing) Published(now time.Duration, own *discovery.Summary) {
+	l.listed, l.published = own.Buckets, now
 }

@@ -3,6 +3,7 @@ package superpeer
 import (
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -16,11 +17,14 @@ import (
 // keeps no demand, so nothing can be passed on or bounce back, and an idle grid cannot be buried.
 
 const (
-	// A class asks a grid again after firstPause, and after twice as long each time that it gets nothing.
-	firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
+	// A grid is asked again after firstPause, and after twice as long each time that it grants nothing:
+	// up to longestPause, or, while it has no news of spare cores, up to a task's run time or slowestPause.
+	firstPause, longestPause, slowestPause = 100 * time.Millisecond, 2 * time.Second, time.Minute
 	// A grid that served this one lately is asked even when it looks full, since our own tasks may be what fills it.
 	servedLately = 10 * time.Minute
 	maxAsked     = 8
+	// seekEvery is how often the DHT is asked about a need that no known grid meets.
+	seekEvery = 15 * time.Second
 )
 
 // offloading is the state of one class's offloads.
@@ -28,11 +32,17 @@ type offloading struct {
 	// asked counts the tasks in the latest question. They are not planned here until it is answered or overdue.
 	asked   int
 	overdue time.Duration
-	pauses  map[peer.ID]pause
-	sought  *time.Duration
+	// pauses says until when the class leaves each grid alone.
+	pauses map[*otherGrid]time.Duration
 }
 
-type pause struct{ length, until time.Duration }
+// refusal is how a grid last dealt with a line.
+type refusal struct {
+	// count is of the answers in a row without an offer, the last of them at a time when the grid's summary had this version.
+	count   int
+	at      time.Duration
+	version *wire.Version
+}
 
 func (o *offloading) held(now time.Duration) int {
 	if now > o.overdue {
@@ -41,81 +51,144 @@ func (o *offloading) held(now time.Duration) int {
 	return o.asked
 }
 
-func (o *offloading) pause(grid peer.ID, until time.Duration) {
-	if o.pauses == nil {
-		o.pauses = map[peer.ID]pause{}
-	}
-	o.pauses[grid] = pause{o.pauses[grid].length, until}
-}
-
-// Offload is a question for another grid. If To is nil, no known grid can match: look for Buckets in the DHT.
+// Offload is a question for another grid. If To is nil, no known grid can match: look for Bucket in the DHT.
 type Offload struct {
 	To      *wire.Contact
 	Ask     *wire.Offload
-	Buckets []string
+	Bucket string
 
-	owner *member
-	state *offloading
+	class *class
+	grid  *otherGrid
 }
 
-func (c *Core) pickOffload(now time.Duration, owner *member, cl *class, backlog sched.Backlog) *Offload {
-	state := cl.offload
-	if backlog.Count <= 0 || state.held(now) > 0 {
-		return nil
+// odds is the weight of a grid in the draw of whom to ask about a class: 0 if it is not worth asking now.
+func (c *Core) odds(now time.Duration, g *otherGrid, cl *class) float64 {
+	spare := int(g.SpareCpus) - g.taken - g.asked
+	if spare <= 0 && (g.served == nil || now-*g.served > servedLately) || !g.alive() || g.asked >= maxAsked {
+		return 0
 	}
-	grids := slices.DeleteFunc(c.alive(), func(g *otherGrid) bool { return !cl.query.MayMatch(g.Buckets) })
-	weights, counts := make([]float64, len(grids)), make([]int, len(grids))
-	for i, g := range grids {
-		setup, each := cl.cost(owner.rtt+2*g.rtt, farBandwidth, max(sane(g.Speed, 100), 0.01), false)
-		counts[i] = backlog.Offloadable(setup + each)
-		if counts[i] > 0 && now >= state.pauses[g.id()].until && g.asked < maxAsked {
-			weights[i] = float64(g.SpareCpus)
-			if g.served != nil && now-*g.served < servedLately {
-				weights[i] = max(weights[i], 1)
+	last, refused := cl.line.refusals[g]
+	doubled := func(first, longest time.Duration) time.Duration {
+		return last.at + min(first<<min(last.count, 10), longest)
+	}
+	switch run := time.Duration(min(cl.runSeconds(1), slowestPause.Seconds()) * float64(time.Second)); {
+	case spare > 0 && !refused:
+	case spare > 0 && (last.count == 0 || g.Version.After(last.version)):
+		if until := doubled(firstPause/2, longestPause); last.count > 0 && now < until {
+			c.wakeAfter(until)
+			return 0
+		}
+	case g.asked > 0 && (last.count > 0 || run > longestPause):
+		return 0 // One guess at a time.
+	case last.count > 0 || run > longestPause:
+		if until := doubled(max(firstPause/2, run/16), max(longestPause, run)); now < until {
+			c.wakeAfter(until)
+			return 0
+		}
+	}
+	if !cl.query.MayMatch(g.Buckets) {
+		return 0
+	}
+	return float64(max(spare, 1))
+}
+
+func (c *Core) pickOffloads(now time.Duration, b *roster) (offloads []*Offload) {
+	weights := make([]float64, len(c.known))
+	for _, m := range b.members {
+		// stuck is the last class that no grid was worth asking about. The same then goes for its like.
+		var stuck *class
+		for _, cl := range m.classes {
+			switch {
+			case cl.Count <= 0:
+			case cl.held(now) > 0:
+				c.wakeAfter(cl.overdue)
+			case stuck != nil && stuck.line == cl.line && stuck.Seconds == cl.Seconds:
+			default:
+				for i, g := range c.known {
+					weights[i] = c.odds(now, g, cl)
+				}
+				if !slices.ContainsFunc(weights, func(w float64) bool { return w > 0 }) {
+					stuck = cl
+				}
+				if o := c.pickOffload(now, b, cl, weights); o != nil {
+					offloads = append(offloads, o)
+				}
 			}
+		}
+	}
+	return offloads
+}
+
+func (c *Core) pickOffload(now time.Duration, b *roster, cl *class, weights []float64) *Offload {
+	weighed := c.weigh(now, b, cl)
+	backlog := sync.OnceValue(func() sched.Backlog { return weighed.Backlog(b.timelines, b.capacity) })
+	worthSending := func(g *otherGrid) int {
+		setup, each := cl.cost(cl.owner.rtt+2*g.rtt, farBandwidth, max(sane(g.Speed, 100), 0.01), false)
+		return backlog().Offloadable(setup + each)
+	}
+	for i, g := range c.known {
+		if weights[i] == 0 {
+			continue
+		}
+		if until := cl.pauses[g]; now < until {
+			weights[i] = 0
+			c.wakeAfter(until)
+		} else if worthSending(g) <= 0 {
+			weights[i] = 0
 		}
 	}
 	i := sched.PickGrid(weights, c.random)
 	if i < 0 {
-		if math.IsInf(backlog.Next, 1) && (state.sought == nil || now-*state.sought > 15*time.Second) {
-			state.sought = &now
-			return &Offload{Buckets: cl.query.Buckets()}
-		}
+		return c.seek(now, cl, weighed)
+	}
+	g := c.known[i]
+	ask := proto.CloneOf(cl.Class)
+	ask.Count, ask.Starved = int64(worthSending(g)), false
+	if cl.pauses == nil {
+		cl.pauses = map[*otherGrid]time.Duration{}
+	}
+	cl.asked, cl.overdue, cl.pauses[g] = int(ask.Count), now+horizon+4*g.rtt, now+GridTimeout
+	c.wakeAfter(cl.overdue)
+	g.asked++
+	return &Offload{
+		To: g.Super.Contact, class: cl, grid: g,
+		Ask: &wire.Offload{Owner: []byte(cl.owner.id), Class: ask, RttSeconds: (cl.owner.rtt + g.rtt).Seconds()},
+	}
+}
+
+// seek turns to the DHT, now and then, for a class that no worker here qualifies for.
+func (c *Core) seek(now time.Duration, cl *class, weighed sched.Class) (o *Offload) {
+	if len(weighed.Options) > 0 {
 		return nil
 	}
-	ask := proto.CloneOf(cl.Class)
-	ask.Count, ask.Starved = int64(counts[i]), false
-	state.asked, state.overdue = counts[i], now+horizon+4*grids[i].rtt
-	state.pause(grids[i].id(), now+gridTimeout)
-	grids[i].asked++
-	return &Offload{
-		To: grids[i].Super.Contact, owner: owner, state: state,
-		Ask: &wire.Offload{Owner: []byte(owner.id), Class: ask, RttSeconds: (owner.rtt + grids[i].rtt).Seconds()},
+	if cl.line.sought == nil || now-*cl.line.sought > seekEvery {
+		cl.line.sought, o = &now, &Offload{Bucket: rarest(cl.query.Buckets())}
 	}
+	c.wakeAfter(*cl.line.sought + seekEvery)
+	return o
 }
 
 // Offloaded takes the answer to an offload, nil if there was none, and passes its offers to the owner.
 func (c *Core) Offloaded(now time.Duration, o *Offload, answer *wire.Offloaded) {
-	id, offers := o.To.Peer(), answer.GetOffers()
-	length := firstPause
-	if len(offers) == 0 {
-		length = min(max(2*o.state.pauses[id].length, firstPause), longestPause)
+	g, l, owner, offers := o.grid, o.class.line, o.class.owner, answer.GetOffers()
+	last := refusal{l.refusals[g].count + 1, now, g.Version}
+	if g.asked--; len(offers) > 0 {
+		g.served, last.count = &now, 0
 	}
-	o.state.asked, o.state.pauses[id], c.replan = 0, pause{length, now + length}, true
-	if g := c.others[id]; g != nil {
-		if g.asked = max(0, g.asked-1); len(offers) > 0 {
-			g.served = &now
-		}
+	if l.refusals == nil {
+		l.refusals = map[*otherGrid]refusal{}
 	}
-	at := slices.IndexFunc(o.owner.classes, func(cl *class) bool { return cl.Id == o.Ask.Class.Id })
-	if at < 0 || c.members[o.owner.id] != o.owner {
+	o.class.asked, o.class.pauses[g], l.refusals[g], c.replan = 0, now+firstPause, last, true
+	at := slices.IndexFunc(owner.classes, func(cl *class) bool { return cl.Id == o.Ask.Class.Id })
+	if at < 0 || c.members[owner.id] != owner {
 		return
 	}
 	for _, offer := range offers {
 		// The owner and the worker check the signature.
 		var a wire.Allocation
 		if proto.Unmarshal(offer.GetAllocation().GetPayload(), &a) == nil && a.Count > 0 {
-			c.offer(o.owner, o.owner.classes[at], offer, int(a.Count))
+			c.offer(owner, owner.classes[at], offer, int(a.Count))
+			g.taken += int(a.Count) * int(o.class.Needs.Resources.Cpus)
 		}
 	}
 }
@@ -139,8 +212,12 @@ func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
 		if cl := c.newClass(ask.Class); cl != nil {
 			cl.Count = min(cl.Count, int64(c.intakeLeft())/int64(cl.Needs.Resources.Cpus))
 			owner, b := peer.ID(ask.Owner), c.board()
-			weighed := c.weigh(now, b, owner, time.Duration(sane(ask.RttSeconds, 2)*float64(time.Second)), cl)
-			for _, g := range b.minMin([]sched.Class{weighed}) {
+			weighed := sched.Class{Count: int(cl.Count), Need: cl.Needs.Resources.Amount()}
+			rtt := time.Duration(sane(ask.RttSeconds, 2) * float64(time.Second))
+			if b.hasRoom(rtt) {
+				weighed.Options = c.options(b, owner, rtt, cl)
+			}
+			for _, g := range b.apply(c.cfg.Mapping, []sched.Class{weighed}) {
 				answer.Offers = append(answer.Offers, c.allocate(now, b, owner, cl, weighed, g))
 			}
 		}

@@ -1,6 +1,8 @@
 package superpeer
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
@@ -31,8 +33,33 @@ const (
 type class struct {
 	*wire.Class
 	query *discovery.Query
-	// offload outlives the messages that update the class.
-	offload *offloading
+	owner *member
+	line  *line
+	*progress
+}
+
+// progress outlives the messages that update a class.
+type progress struct {
+	// arrival orders the classes of all owners by when they were first seen.
+	arrival uint64
+	offloading
+}
+
+// line is what an owner's classes share if they have the same needs and refuse the same workers.
+// Without it, a thousand jobs of one task would cost a thousand times what one job of a thousand does.
+type line struct {
+	// options were worked out for a class and a roster.
+	options    []sched.Option
+	weighedFor *wire.Class
+	weighedOn  *roster
+
+	refusals map[*otherGrid]refusal
+	sought   *time.Duration
+}
+
+type lineKey struct {
+	query   *discovery.Query
+	exclude string
 }
 
 type pending struct {
@@ -70,7 +97,26 @@ func (m *member) setLoad(load *wire.Load) {
 		return b.Count <= 0 || !b.Resources.Valid()
 	}
 	m.load = &wire.Load{Running: slices.DeleteFunc(load.Running, bad), Queued: slices.DeleteFunc(load.Queued, bad)}
-	m.pending = slices.DeleteFunc(m.pending, func(p pending) bool { return slices.Contains(load.Seen, p.id) })
+	m.timeline = nil
+	m.unbook(func(p pending) bool { return slices.Contains(load.Seen, p.id) })
+}
+
+// unbook drops the pending allocations that match, and reports whether there were any.
+func (m *member) unbook(match func(pending) bool) bool {
+	before := len(m.pending)
+	if m.pending = slices.DeleteFunc(m.pending, match); len(m.pending) < before {
+		m.timeline = nil
+	}
+	return len(m.pending) < before
+}
+
+// booked counts the cores of all that the worker has or will soon get.
+func (m *member) booked() int32 {
+	n := cores(m.load.GetRunning()) + cores(m.load.GetQueued())
+	for _, p := range m.pending {
+		n += p.booking.Count * p.booking.Resources.Cpus
+	}
+	return n
 }
 
 // bookings lists all that the worker has or will soon get, in order.
@@ -88,21 +134,27 @@ func (c *Core) newClass(raw *wire.Class) *class {
 		return nil
 	}
 	raw.Count = min(raw.Count, 1<<30)
-	return &class{Class: raw, query: query, offload: new(offloading)}
+	return &class{Class: raw, query: query}
 }
 
 func (c *Core) setDemand(m *member, demand *wire.Demand) {
 	m.unseen = slices.DeleteFunc(m.unseen, func(o sentOffer) bool { return o.number <= demand.OffersSeen })
-	before := map[uint64]*offloading{}
+	before, lines := make(map[uint64]*progress, len(m.classes)), m.lines
 	for _, old := range m.classes {
-		before[old.Id] = old.offload
+		before[old.Id] = old.progress
 	}
-	m.classes = nil
+	m.classes, m.lines = nil, map[lineKey]*line{}
 	for _, raw := range demand.Classes[:min(len(demand.Classes), MaxClasses)] {
 		if next := c.newClass(raw); next != nil {
-			if old := before[raw.Id]; old != nil {
-				next.offload = old
+			if next.progress = before[raw.Id]; next.progress == nil {
+				c.arrivals++
+				next.progress = &progress{arrival: c.arrivals}
 			}
+			key := lineKey{next.query, string(bytes.Join(raw.Exclude, nil))}
+			if next.line = cmp.Or(m.lines[key], lines[key]); next.line == nil {
+				next.line = new(line)
+			}
+			next.owner, m.lines[key] = m, next.line
 			for _, o := range m.unseen {
 				if o.class == raw.Id {
 					next.Count, next.Starved = next.Count-o.count, false
@@ -113,46 +165,11 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 	}
 	if len(demand.Declined) > 0 {
 		for _, worker := range c.members {
-			worker.pending = slices.DeleteFunc(worker.pending, func(p pending) bool {
+			worker.unbook(func(p pending) bool {
 				return peer.ID(p.booking.Owner) == m.id && slices.Contains(demand.Declined, p.id)
 			})
 		}
 	}
-}
-
-// board is the workers as the scheduler sees them.
-type board struct {
-	workers   []*member
-	at        map[peer.ID]int
-	capacity  []sched.Resources
-	timelines []*sched.Timeline
-}
-
-func (c *Core) board() *board {
-	b := &board{at: map[peer.ID]int{}}
-	for _, m := range c.sorted() {
-		capacity := c.index.Ad(m.id).GetLends().Amount()
-		if capacity.CPUs == 0 {
-			continue
-		}
-		timeline := sched.NewTimeline(capacity)
-		for _, booking := range m.bookings() {
-			for range booking.Count {
-				timeline.Book(booking.Resources.Amount(), max(booking.Seconds, taskOverhead))
-			}
-		}
-		b.at[m.id] = len(b.workers)
-		b.workers, b.capacity, b.timelines = append(b.workers, m), append(b.capacity, capacity), append(b.timelines, timeline)
-	}
-	return b
-}
-
-func (b *board) minMin(classes []sched.Class) []sched.Grant {
-	scratch := make([]*sched.Timeline, len(b.timelines))
-	for i, t := range b.timelines {
-		scratch[i] = t.Clone()
-	}
-	return sched.MinMin(scratch, classes)
 }
 
 func listed(ids [][]byte, id peer.ID) bool {
@@ -176,33 +193,52 @@ func (cl *class) cost(rtt time.Duration, bandwidth, speed float64, cached bool) 
 	return setup, float64(max(0, cl.TaskBytes))/bandwidth + cl.runSeconds(speed)
 }
 
-// weigh finds the workers that qualify for a class, and what each would take. The owner is rtt away.
-func (c *Core) weigh(now time.Duration, b *board, owner peer.ID, rtt time.Duration, cl *class) sched.Class {
+// weigh describes a member's class to the scheduler.
+func (c *Core) weigh(now time.Duration, b *roster, cl *class) sched.Class {
+	l := cl.line
+	if l.weighedOn != b || !alike(l.weighedFor, cl.Class) {
+		l.options, l.weighedFor, l.weighedOn = c.options(b, cl.owner.id, cl.owner.rtt, cl), cl.Class, b
+	}
+	return sched.Class{Count: int(cl.Count) - cl.held(now), Need: cl.Needs.Resources.Amount(), Options: l.options, Starved: cl.Starved}
+}
+
+// alike reports whether two classes of a line are sure to have the same options.
+func alike(a, b *wire.Class) bool {
+	plain := func(c *wire.Class) bool { return len(c.Avoid)+len(c.Cached)+len(c.Trust) == 0 }
+	return a == b || plain(a) && plain(b) && a.Seconds == b.Seconds && a.SharedBytes == b.SharedBytes && a.TaskBytes == b.TaskBytes
+}
+
+// options finds the workers that qualify for a class, and what each would take. The owner is rtt away.
+func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class) []sched.Option {
 	matches := slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust}),
 		func(m discovery.Match) bool { return listed(cl.Exclude, m.ID) })
 	avoided := func(m discovery.Match) bool { return listed(cl.Avoid, m.ID) }
-	if preferred := slices.DeleteFunc(slices.Clone(matches), avoided); len(preferred) > 0 {
-		matches = preferred
+	if slices.ContainsFunc(matches, func(m discovery.Match) bool { return !avoided(m) }) {
+		matches = slices.DeleteFunc(matches, avoided)
 	}
 	bandwidth := nearBandwidth
 	if c.members[owner] == nil {
 		bandwidth = farBandwidth
 	}
-	weighed := sched.Class{Count: int(cl.Count) - cl.offload.held(now), Need: cl.Needs.Resources.Amount(), Starved: cl.Starved}
+	options := make([]sched.Option, 0, len(matches))
 	for _, m := range matches {
-		trip := rtt + c.members[m.ID].rtt
-		o := sched.Option{Worker: b.at[m.ID], Rank: m.Rank, Horizon: (horizon + 4*trip).Seconds()}
+		at := b.at[m.ID]
+		trip := rtt + b.workers[at].rtt
+		o := sched.Option{Worker: at, Rank: m.Rank, Horizon: reach(trip)}
 		o.Setup, o.Seconds = cl.cost(trip, bandwidth, m.Ad.Speed, listed(cl.Cached, m.ID))
 		if m.ID == owner {
 			o.Setup, o.Seconds = 0, cl.runSeconds(m.Ad.Speed)
 		}
-		weighed.Options = append(weighed.Options, o)
+		options = append(options, o)
 	}
-	return weighed
+	return options
 }
 
+// reach is the horizon, in seconds, of a worker that is a given round trip from the owner.
+func reach(trip time.Duration) float64 { return (horizon + 4*trip).Seconds() }
+
 // allocate signs a grant, and books it until the worker's load shows it.
-func (c *Core) allocate(now time.Duration, b *board, owner peer.ID, cl *class, weighed sched.Class, g sched.Grant) *wire.Offer {
+func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, weighed sched.Class, g sched.Grant) *wire.Offer {
 	worker := b.workers[g.Worker]
 	ad := c.index.Ad(worker.id)
 	option := weighed.Options[slices.IndexFunc(weighed.Options, func(o sched.Option) bool { return o.Worker == g.Worker })]
@@ -215,6 +251,8 @@ func (c *Core) allocate(now time.Duration, b *board, owner peer.ID, cl *class, w
 	}
 	booking := &wire.Booking{Resources: a.Resources, Count: a.Count, Seconds: option.Seconds, Owner: a.Owner}
 	worker.pending = append(worker.pending, pending{a.Id, booking, now + pendingLife})
+	c.wakeAfter(now + pendingLife)
+	c.summed = false
 	for range g.Count {
 		b.timelines[g.Worker].Book(weighed.Need, option.Seconds)
 	}
@@ -224,14 +262,14 @@ func (c *Core) allocate(now time.Duration, b *board, owner peer.ID, cl *class, w
 func (c *Core) offer(owner *member, cl *class, offer *wire.Offer, count int) {
 	owner.offers++
 	owner.unseen = append(owner.unseen, sentOffer{owner.offers, cl.Id, int64(count)})
-	cl.Count, cl.Starved = cl.Count-int64(count), false
+	cl.Count, cl.Starved, c.summed = cl.Count-int64(count), false, false
 	out := c.to(owner.id)
 	out.Offers = append(out.Offers, offer)
 }
 
-// Waiting counts the members' tasks that have no allocation.
-func (c *Core) Waiting() (n int64) {
-	for _, m := range c.members {
+// waiting counts the members' tasks that have no allocation.
+func (c *Core) waiting() (n int64) {
+	for _, m := range c.listed().members {
 		for _, cl := range m.classes {
 			n += max(0, cl.Count)
 		}
@@ -240,30 +278,28 @@ func (c *Core) Waiting() (n int64) {
 }
 
 // plan runs one round of Min-Min, and picks what to offload from the rest.
-func (c *Core) plan(now time.Duration) (offloads []*Offload) {
-	if c.Waiting() == 0 {
+func (c *Core) plan(now time.Duration) []*Offload {
+	if c.waiting() == 0 {
 		return nil
 	}
 	b := c.board()
-	var owners []*member
-	var classes []*class
-	var weighed []sched.Class
-	for _, m := range c.sorted() {
-		for _, cl := range m.classes {
+	if b.hasRoom(b.farthest) {
+		var classes []*class
+		for _, m := range b.members {
+			classes = append(classes, m.classes...)
+		}
+		// Among equals the oldest goes first. In the order of the owners' ids, the last owner could wait for ever.
+		slices.SortFunc(classes, func(a, b *class) int { return cmp.Compare(a.arrival, b.arrival) })
+		weighed := make([]sched.Class, len(classes))
+		for i, cl := range classes {
 			if cl.Count > 0 {
-				owners, classes, weighed = append(owners, m), append(classes, cl), append(weighed, c.weigh(now, b, m.id, m.rtt, cl))
+				weighed[i] = c.weigh(now, b, cl)
 			}
 		}
-	}
-	for _, g := range b.minMin(weighed) {
-		owner, cl := owners[g.Class], classes[g.Class]
-		c.offer(owner, cl, c.allocate(now, b, owner.id, cl, weighed[g.Class], g), g.Count)
-		weighed[g.Class].Count -= g.Count
-	}
-	for i, cl := range classes {
-		if o := c.pickOffload(now, owners[i], cl, weighed[i].Backlog(b.timelines, b.capacity)); o != nil {
-			offloads = append(offloads, o)
+		for _, g := range b.apply(c.cfg.Mapping, weighed) {
+			cl := classes[g.Class]
+			c.offer(cl.owner, cl, c.allocate(now, b, cl.owner.id, cl, weighed[g.Class], g), g.Count)
 		}
 	}
-	return offloads
+	return c.pickOffloads(now, b)
 }

@@ -41,7 +41,7 @@ func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) 
 		if ask.Explain {
 			query, buckets = nil, nil
 		}
-		s.lookUp(ctx, current, buckets, searchLookup)
+		s.lookUp(ctx, current, rarest(buckets), searchLookup)
 		var grids []*discovery.Summary
 		s.during(current, func() { grids = current.Others(query) })
 		s.searchGrids(ctx, current, grids, ask, answer)
@@ -60,7 +60,7 @@ func (s *Service) searchGrids(ctx context.Context, t *term, grids []*discovery.S
 		turns <- struct{}{}
 		calls.Go(func() {
 			defer func() { <-turns }()
-			ctx, cancel := context.WithTimeout(ctx, gridTimeout)
+			ctx, cancel := context.WithTimeout(ctx, GridTimeout)
 			defer cancel()
 			answers[i] = new(wire.Searched)
 			if err := s.host.Call(ctx, grid.Super.Contact, SearchProtocol, ask, answers[i]); err != nil {

@@ -61,6 +61,8 @@ type term struct {
 	links map[peer.ID]*overlay.Link
 	// wake asks for a flush, and announce for an exchange with other grids.
 	wake, announce chan struct{}
+	// alarm is when the next flush comes unasked.
+	alarm time.Duration
 	// calling holds the grids that an exchange is under way with.
 	calling map[peer.ID]bool
 }
@@ -97,18 +99,15 @@ func (s *Service) during(t *term, f func()) bool {
 		return false
 	}
 	f()
-	if t.replan || t.regroup || t.Resigned {
+	if t.Due() < t.alarm {
 		overlay.Signal(t.wake)
 	}
 	return true
 }
 
-// Lead starts a term, which lasts until the grid is handed over or ctx ends. A grid with no name yet gets one.
+// Lead starts a term, which lasts until the grid is handed over or ctx ends.
 func (s *Service) Lead(ctx context.Context, grid string, epoch uint64, card *wire.Signed, known []*discovery.Summary) error {
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
-	if grid == "" {
-		grid = wire.NewID(random.IntN, gridIDLength)
-	}
 	core, err := NewCore(s.cfg, grid, epoch, card, random)
 	if err != nil {
 		return err
@@ -124,7 +123,7 @@ func (s *Service) Lead(ctx context.Context, grid string, epoch uint64, card *wir
 		s.endLocked(s.term)
 	}
 	s.term = t
-	s.log.Info("leading a grid", "grid", grid, "epoch", epoch)
+	s.log.Info("leading a grid", "grid", core.grid, "epoch", epoch)
 	go s.run(t)
 	go s.exchangeLoop(t)
 	go s.publishLoop(t)
@@ -157,30 +156,20 @@ func (s *Service) endLocked(t *term) {
 }
 
 func (s *Service) run(t *term) {
-	tick := time.NewTimer(overlay.Beat)
-	defer tick.Stop()
-	for quick := false; ; {
-		ticked := false
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
 		select {
 		case <-t.ctx.Done():
 			s.during(t, func() { s.endLocked(t) })
 			return
 		case <-t.wake:
-		case <-tick.C:
-			ticked = true
+		case <-alarm.C:
 		}
 		s.during(t, func() {
-			if ticked {
-				t.Tick(s.now())
-				tick.Reset(overlay.Beat)
-				quick = false
-			}
 			s.flushLocked(t)
-			// Offloads that were refused are asked again as time passes.
-			if !quick && len(t.others) > 0 && t.Waiting() > 0 {
-				tick.Reset(firstPause)
-				quick = true
-			}
+			t.alarm = t.Due()
+			alarm.Reset(t.alarm - s.now())
 		})
 	}
 }

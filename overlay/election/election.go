@@ -3,6 +3,7 @@
 package election
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"slices"
@@ -72,8 +73,26 @@ func fitter(a, b *wire.Card) int {
 
 // Rank orders the nodes that may lead, fittest first. Every member that has the same cards gets the same order.
 func Rank(cards []*wire.Card) []*wire.Card {
-	ranked := slices.DeleteFunc(slices.Clone(cards), func(c *wire.Card) bool { return c.Pin == wire.Pin_PIN_MEMBER })
-	slices.SortFunc(ranked, fitter)
+	type scored struct {
+		card  *wire.Card
+		score float64
+	}
+	list := make([]scored, 0, len(cards))
+	for _, c := range cards {
+		if c.Pin != wire.Pin_PIN_MEMBER {
+			list = append(list, scored{c, Score(c)})
+		}
+	}
+	slices.SortFunc(list, func(a, b scored) int {
+		if a.score != b.score {
+			return cmp.Compare(b.score, a.score)
+		}
+		return bytes.Compare(a.card.Contact.GetId(), b.card.Contact.GetId())
+	})
+	ranked := make([]*wire.Card, len(list))
+	for i, s := range list {
+		ranked[i] = s.card
+	}
 	return ranked
 }
 
@@ -91,6 +110,9 @@ type Challenge struct {
 	by    peer.ID
 	since time.Duration
 }
+
+// Open reports whether a standby led by the margin when Due was last called.
+func (c *Challenge) Open() bool { return c.by != "" }
 
 // Due reports whether to hand over now. The standby may be nil, and now is a monotonic time.
 func (c *Challenge) Due(now time.Duration, super, standby *wire.Card) bool {

@@ -1,0 +1,88 @@
+package superpeer
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/sched"
+)
+
+// roster is what follows from the members and their ads, and so seldom changes.
+type roster struct {
+	members []*member // by id
+	// farthest is the longest round trip to one of them.
+	farthest time.Duration
+	// buckets is nil until a summary needs it.
+	buckets []string
+
+	// The workers as the scheduler sees them. Only board brings the timelines up to date.
+	workers   []*member
+	at        map[peer.ID]int
+	capacity  []sched.Resources
+	timelines []*sched.Timeline
+}
+
+func (c *Core) listed() *roster {
+	if c.roster != nil {
+		return c.roster
+	}
+	r := &roster{at: make(map[peer.ID]int, len(c.members))}
+	for _, id := range slices.Sorted(maps.Keys(c.members)) {
+		m := c.members[id]
+		r.members, r.farthest = append(r.members, m), max(r.farthest, m.rtt)
+		if capacity := c.index.Ad(id).GetLends().Amount(); capacity.CPUs > 0 {
+			r.at[id] = len(r.workers)
+			r.workers, r.capacity = append(r.workers, m), append(r.capacity, capacity)
+		}
+	}
+	r.timelines, c.roster = make([]*sched.Timeline, len(r.workers)), r
+	return r
+}
+
+// board is the roster with the workers' present timelines.
+func (c *Core) board() *roster {
+	r := c.listed()
+	for i, m := range r.workers {
+		if m.timeline == nil {
+			m.timeline = sched.NewTimeline(r.capacity[i])
+			for _, booking := range m.bookings() {
+				for range booking.Count {
+					m.timeline.Book(booking.Resources.Amount(), max(booking.Seconds, taskOverhead))
+				}
+			}
+		}
+		r.timelines[i] = m.timeline
+	}
+	return r
+}
+
+// hasRoom reports whether any worker could start anything for an owner that is rtt away.
+func (r *roster) hasRoom(rtt time.Duration) bool {
+	limit := reach(rtt + r.farthest)
+	return slices.ContainsFunc(r.timelines, func(t *sched.Timeline) bool { return t.Start(sched.Resources{CPUs: 1}) <= limit })
+}
+
+// apply runs a mapping on copies of the timelines.
+func (r *roster) apply(mapping sched.Mapping, classes []sched.Class) []sched.Grant {
+	scratch := make([]*sched.Timeline, len(r.timelines))
+	for i, t := range r.timelines {
+		scratch[i] = t.Clone()
+	}
+	return mapping(scratch, classes)
+}
+
+func (r *roster) allBuckets() []string {
+	if r.buckets == nil {
+		set := map[string]bool{}
+		for _, m := range r.members {
+			for _, bucket := range m.buckets {
+				set[bucket] = true
+			}
+		}
+		r.buckets = slices.Sorted(maps.Keys(set))
+	}
+	return r.buckets
+}
