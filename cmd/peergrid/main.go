@@ -152,7 +152,7 @@ func rootCommand(a *app) *cobra.Command {
 	group("This node:", upCommand(a), downCommand(a), statusCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
 	group("The network:", inviteCommand(a), revokeCommand(a), adminCommand(a), nodesCommand(a), findCommand(a),
 		gridsCommand(a), trustCommand(a))
-	group("Experiments:", testnetCommand(a))
+	group("Experiments:", testnetCommand(a), simCommand(a))
 	return root
 }
 
