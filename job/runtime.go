@@ -12,13 +12,13 @@ import (
 const maxShares = 16
 
 var (
-	imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/:@-]{0,400}$`)
-	shareName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,63}$`)
+	imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/:@-]*$`)
+	shareName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]*$`)
 )
 
 // CheckShareName reports what is wrong with the name of a shared folder.
 func CheckShareName(name string) error {
-	if !shareName.MatchString(name) {
+	if len(name) > 64 || !shareName.MatchString(name) {
 		return fmt.Errorf("%q cannot name a share; use letters, digits, - and _, starting with a letter", shorten(name, 40))
 	}
 	return nil
@@ -26,7 +26,7 @@ func CheckShareName(name string) error {
 
 // CheckImage reports what is wrong with the name of a container image.
 func CheckImage(name string) error {
-	if !imageName.MatchString(name) {
+	if len(name) > 400 || !imageName.MatchString(name) {
 		return fmt.Errorf("%q is not the name of an image, such as python:3.13", shorten(name, 40))
 	}
 	return nil

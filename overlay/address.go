@@ -23,7 +23,7 @@ import (
 // maxAddrs bounds each list of addresses in a contact.
 const maxAddrs = 12
 
-var hostName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9.])?$`)
+var hostName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9.])?$`)
 
 func tcpAddr(ip netip.Addr, port uint16) ma.Multiaddr {
 	family := "ip6"
@@ -46,7 +46,7 @@ func parseAnnounce(text string, port uint16) (ma.Multiaddr, error) {
 	}
 	if ip, err := netip.ParseAddr(host); err == nil && !ip.IsUnspecified() {
 		return tcpAddr(ip, port), nil
-	} else if err == nil || !hostName.MatchString(host) {
+	} else if err == nil || len(host) > 253 || !hostName.MatchString(host) {
 		return nil, bad
 	}
 	return ma.NewMultiaddr(fmt.Sprintf("/dns/%s/tcp/%d", host, port))

@@ -60,7 +60,9 @@ func (h *Host) disconnected(n network.Network, conn network.Conn) {
 	m.mu.Unlock()
 	if gone {
 		h.p2p.ConnManager().Unprotect(p, relayTag)
-		h.slots.lost(p)
+	}
+	if isDirect(conn) {
+		h.slots.lost(p) // The relay may have seen all connections end, though this node has another by now.
 	}
 }
 
@@ -223,6 +225,7 @@ func (h *Host) admit(conn network.Conn, hello *wire.Hello, lineage admission.Lin
 	last := h.members.decide(p, verdict{lineage: lineage, incarnation: hello.Incarnation, skew: skew, seenAt: seenAt})
 	if last.admitted() && last.incarnation != hello.Incarnation {
 		// The peer has restarted, and QUIC would take half a minute to notice.
+		h.slots.lost(p)
 		for _, old := range h.p2p.Network().ConnsToPeer(p) {
 			if old.Stat().Opened.Before(conn.Stat().Opened) {
 				go old.Close()

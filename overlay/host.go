@@ -20,6 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
+	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 
@@ -79,7 +80,7 @@ const fewConnections, manyConnections = 12, 24
 // New makes a host that is not yet listening. Register every handler, then call Start.
 func New(cfg Config) (_ *Host, err error) {
 	h := &Host{Key: cfg.Key, cfg: cfg, log: cfg.Log, changed: make(chan struct{}, 1), neighbours: make(chan *wire.Contact, 16)}
-	h.slots.held, h.slots.wake = map[peer.ID]time.Time{}, make(chan struct{}, 1)
+	h.slots.held, h.slots.wake = map[peer.ID]bool{}, make(chan struct{}, 1)
 	if h.members, err = newMembers(cfg); err != nil {
 		return nil, err
 	}
@@ -101,7 +102,8 @@ func New(cfg Config) (_ *Host, err error) {
 		libp2p.AddrsFactory(h.publishedAddrs), libp2p.NonPublicAddrPublishing(true), libp2p.DialRanker(h.rankDials),
 		// Members go away all the time, which must not be taken for a network that drops UDP or IPv6.
 		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
-		libp2p.Transport(quic.NewTransport),
+		// TLS, and so QUIC, fails between clocks that are over an hour apart. With Noise, TCP and relays still work.
+		libp2p.Security(noise.ID, noise.New), libp2p.Transport(quic.NewTransport),
 	}
 	if cfg.Simulated != nil {
 		options = append(options, cfg.Simulated)

@@ -21,9 +21,10 @@ import (
 )
 
 const (
-	relayTag  = "relay"
-	slotTag   = "slot"
-	slotLife  = time.Hour
+	relayTag = "relay"
+	slotTag  = "slot"
+	// A slot ends with its connection. Its expiry date is read by the other node's clock, so it is put far off.
+	slotLife  = 20 * 365 * 24 * time.Hour
 	slotRetry = 5 * time.Second
 )
 
@@ -99,7 +100,7 @@ func (s meteredStream) Read(p []byte) (int, error) {
 type slots struct {
 	mu              sync.Mutex
 	grid, elsewhere []*wire.Contact
-	held            map[peer.ID]time.Time
+	held            map[peer.ID]bool
 	current         []*wire.Contact
 	wake            chan struct{}
 }
@@ -123,7 +124,7 @@ func (s *slots) relays() []*wire.Contact {
 func (s *slots) lost(p peer.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ok := s.held[p]; ok {
+	if s.held[p] {
 		delete(s.held, p)
 		Signal(s.wake)
 	}
@@ -202,13 +203,13 @@ func (h *Host) fillSlots() {
 	h.contactChanged()
 }
 
-// reserve takes or renews a slot, and reports whether the node holds one.
+// reserve takes a slot if need be, and reports whether the node holds one.
 func (h *Host) reserve(c *wire.Contact) bool {
 	s := &h.slots
 	s.mu.Lock()
-	since, held := s.held[c.Peer()]
+	held := s.held[c.Peer()]
 	s.mu.Unlock()
-	if held && time.Since(since) < slotLife/2 {
+	if held {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(h.ctx, 2*time.Second+4*h.RTT(c.Peer()))
@@ -224,6 +225,6 @@ func (h *Host) reserve(c *wire.Contact) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held[c.Peer()] = time.Now()
+	s.held[c.Peer()] = true
 	return true
 }

@@ -81,6 +81,7 @@ func (a *app) up(ctx context.Context, flags *nodeFlags, detached bool) error {
 		return err
 	}
 	if err == nil {
+		go trimWhileIdle(ctx)
 		a.followSettings(ctx, n)
 	}
 	stop() // A second Ctrl-C ends the program at once.

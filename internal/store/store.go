@@ -6,10 +6,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
-	"github.com/dgraph-io/badger/v4/options"
 	"github.com/shirou/gopsutil/v4/disk"
 	"google.golang.org/protobuf/proto"
 )
@@ -29,25 +29,16 @@ var ErrDiskFull = errors.New("the disk is nearly full")
 
 // Store is a durable map from keys to values.
 type Store struct {
-	db  *badger.DB
-	dir string
+	engine
 	// Incarnation is greater at each opening, even of a restored backup.
 	Incarnation uint64
 }
 
 // Open opens or creates the store in dir, which must exist.
 func Open(dir string) (*Store, error) {
-	s := &Store{dir: dir}
+	s := &Store{engine: engine{dir: dir}}
 	if err := s.Room(0); err != nil {
 		return nil, err
-	}
-	var err error
-	s.db, err = badger.Open(badger.DefaultOptions(dir).WithLogger(nil).WithSyncWrites(true).
-		WithMemTableSize(8 << 20).WithNumMemtables(2).WithValueLogFileSize(32 << 20).WithValueThreshold(128 << 10).
-		WithCompression(options.None).WithBlockCacheSize(0).WithNumCompactors(2).
-		WithDetectConflicts(false).WithMetricsEnabled(false))
-	if err != nil {
-		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	if err := s.begin(); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -79,12 +70,9 @@ func (s *Store) begin() error {
 	return s.Write(Op{"format", binary.AppendUvarint(nil, Format)}, Op{"incarnation", binary.AppendUvarint(nil, s.Incarnation)})
 }
 
-// Close closes the store.
-func (s *Store) Close() error { return s.db.Close() }
-
 // Free is the space left on the store's disk.
-func (s *Store) Free() (int64, error) {
-	usage, err := disk.Usage(s.dir)
+func (e *engine) Free() (int64, error) {
+	usage, err := disk.Usage(e.dir)
 	if err != nil {
 		return 0, err
 	}
@@ -92,10 +80,12 @@ func (s *Store) Free() (int64, error) {
 }
 
 // Room fails with ErrDiskFull unless size bytes can be written without touching the Reserve.
-func (s *Store) Room(size int64) error {
-	free, err := s.Free()
-	if err == nil && free-size < Reserve {
-		return fmt.Errorf("%w (%d MiB free at %s): free some space", ErrDiskFull, free>>20, s.dir)
+func (s *Store) Room(size int64) error { return s.room(min(size, math.MaxInt64-Reserve) + Reserve) }
+
+func (e *engine) room(need int64) error {
+	free, err := e.Free()
+	if err == nil && free < need {
+		return fmt.Errorf("%w (%d MiB free at %s): free some space", ErrDiskFull, free>>20, e.dir)
 	}
 	return err
 }
@@ -123,7 +113,7 @@ func (s *Store) Write(ops ...Op) error {
 		}
 	}
 	for len(ops) > 0 {
-		err := s.db.Update(func(txn *badger.Txn) error {
+		err := s.update(func(txn *badger.Txn) error {
 			for i, op := range ops {
 				var err error
 				if op.Value == nil {
@@ -150,7 +140,7 @@ func (s *Store) Write(ops ...Op) error {
 
 // Get returns the value of a key, or ErrNotFound.
 func (s *Store) Get(key string) (value []byte, err error) {
-	err = s.db.View(func(txn *badger.Txn) error {
+	err = s.view(func(txn *badger.Txn) error {
 		item, err := txn.Get([]byte(key))
 		if err == nil {
 			value, err = item.ValueCopy(nil)
@@ -171,7 +161,7 @@ func (s *Store) Load(key string, m proto.Message) error {
 
 // Scan visits, in order, the keys that start with prefix. A value is valid only during its visit.
 func (s *Store) Scan(prefix string, visit func(key string, value []byte) error) error {
-	return s.db.View(func(txn *badger.Txn) error {
+	return s.view(func(txn *badger.Txn) error {
 		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
 		defer it.Close()
 		for it.Rewind(); it.Valid(); it.Next() {
@@ -210,8 +200,13 @@ func (s *Store) DeleteAll(prefix string) error {
 	if err == nil {
 		err = s.Write(ops...)
 	}
-	for err == nil && s.db.RunValueLogGC(0.5) == nil {
-		continue
+	if err != nil {
+		return err
 	}
-	return err
+	return s.with(func(db *badger.DB) error {
+		for db.RunValueLogGC(0.5) == nil {
+			continue
+		}
+		return nil
+	})
 }

@@ -26,13 +26,14 @@ import (
 func main() {
 	tasks := flag.Int("tasks", 5000, "tasks in each round")
 	rounds := flag.Int("rounds", 5, "rounds of each contender, taken in turn")
+	idle := flag.Duration("idle", 0, "afterwards, let the nodes settle for a minute and measure what they use over this long")
 	flag.Parse()
-	if err := run(max(*tasks, 1), max(*rounds, 1)); err != nil {
+	if err := run(max(*tasks, 1), max(*rounds, 1), *idle); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(tasks, rounds int) error {
+func run(tasks, rounds int, idle time.Duration) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	dir, err := os.MkdirTemp("", "peergrid-bench-")
@@ -45,6 +46,7 @@ func run(tasks, rounds int) error {
 		return err
 	}
 	var owner *testnet.Process
+	var nodes []*testnet.Process
 	var join []string
 	for i, cpus := range []string{"0", "1", "1"} {
 		p := &testnet.Process{Program: []string{binary}, Dir: filepath.Join(dir, fmt.Sprint(i))}
@@ -52,7 +54,7 @@ func run(tasks, rounds int) error {
 		if err := p.Up(ctx, append([]string{"--listen", "127.0.0.1:0", "--name", fmt.Sprint("node", i), "--cpus", cpus}, join...)...); err != nil {
 			return err
 		}
-		if i == 0 {
+		if nodes = append(nodes, p); i == 0 {
 			invitation, err := p.Client().Node.Invite(ctx, new(apiv1.InviteRequest))
 			if err != nil {
 				return err
@@ -103,7 +105,10 @@ func run(tasks, rounds int) error {
 	report("peergrid run", "%.0f", "tasks/s", rates[1])
 	report("ratio", "%.2f", "of xargs", ratios)
 	report("one task", "%.0f", "ms", singles)
-	return nil
+	if idle == 0 {
+		return nil
+	}
+	return measureIdle(ctx, nodes, idle)
 }
 
 func timed(cmd *exec.Cmd) (seconds float64, err error) {

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+const (
+	// restAfter is how long Badger stays open without being used.
+	restAfter = 20 * time.Second
+	// openRoom is what opening takes. It is below the Reserve, so that a tight disk can still be read and cleared.
+	openRoom = Reserve / 4
+)
+
+// engine is Badger, open only while it is in use. An open one wakes forty times a second to look for work,
+// which would be most of what an idle node costs.
+type engine struct {
+	dir string
+
+	mu     sync.Mutex
+	db     *badger.DB // nil at rest
+	users  int
+	usedAt time.Time
+	timer  *time.Timer
+	closed bool
+	// idle is signalled when the last user is done.
+	idle sync.Cond
+}
+
+func (e *engine) acquire() (*badger.DB, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, badger.ErrDBClosed
+	}
+	if e.db == nil {
+		if err := e.room(openRoom); err != nil {
+			return nil, err
+		}
+		db, err := badger.Open(badger.DefaultOptions(e.dir).WithLogger(nil).WithSyncWrites(true).
+			WithMemTableSize(8 << 20).WithNumMemtables(2).WithValueLogFileSize(32 << 20).WithValueThreshold(128 << 10).
+			WithCompression(options.None).WithBlockCacheSize(0).WithNumCompactors(2).
+			WithDetectConflicts(false).WithMetricsEnabled(false))
+		if err != nil {
+			return nil, fmt.Errorf("opening the store in %s: %w", e.dir, err)
+		}
+		e.db, e.timer = db, time.AfterFunc(restAfter, e.rest)
+	}
+	e.users++
+	return e.db, nil
+}
+
+func (e *engine) with(use func(*badger.DB) error) error {
+	db, err := e.acquire()
+	if err != nil {
+		return err
+	}
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if e.users, e.usedAt = e.users-1, time.Now(); e.users == 0 {
+			e.idle.Broadcast()
+		}
+	}()
+	return use(db)
+}
+
+func (e *engine) view(f func(*badger.Txn) error) error {
+	return e.with(func(db *badger.DB) error { return db.View(f) })
+}
+
+func (e *engine) update(f func(*badger.Txn) error) error {
+	return e.with(func(db *badger.DB) error { return db.Update(f) })
+}
+
+func (e *engine) rest() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch left := restAfter - time.Since(e.usedAt); {
+	case e.db == nil:
+	case e.users > 0 || left > 0 || e.room(Reserve) != nil:
+		e.timer.Reset(max(left, time.Second))
+	default:
+		_ = e.db.Close() // Every write was synced, and the next opening replays what this did not finish.
+		e.db = nil
+	}
+}
+
+// Close waits for the calls under way, and closes the store.
+func (e *engine) Close() (err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for e.closed, e.idle.L = true, &e.mu; e.users > 0; {
+		e.idle.Wait()
+	}
+	if e.db != nil {
+		e.timer.Stop()
+		// Closing writes a table. Without room for it, the log that is already on disk will do.
+		if err = e.room(openRoom); err == nil {
+			err = e.db.Close()
+		}
+		e.db = nil
+	}
+	return err
+}
