@@ -113,7 +113,7 @@ func twelveContainers(t *testing.T, peergrid string, engine Engine) {
 		}
 		return ids
 	}
-	const tasks, owner = 400, "--dir=net/nodes/node2"
+	const tasks, owner = 560, "--dir=net/nodes/node2"
 	some := func(state string) bool {
 		return slices.ContainsFunc(s.list(peergrid, "tasks", "last", owner), func(task printed) bool { return task.State == state })
 	}

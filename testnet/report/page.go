@@ -84,7 +84,9 @@ func messagePlot(all []Series) plot {
 	var kinds []string
 	eachRun(all, func(r scenario.Result) {
 		for _, m := range r.Messages {
-			kinds = appendNew(kinds, m.Kind)
+			if m.Count > 0 {
+				kinds = appendNew(kinds, m.Kind)
+			}
 		}
 	})
 	var rows []row
@@ -114,12 +116,20 @@ func timeAxis(all []Series) (end, unit float64, name string) {
 	return end, 1, "seconds"
 }
 
+// during is the series, or no runs once its longest has ended. Until then, shorter runs keep their last values.
+func (s Series) during(at float64) Series {
+	if slices.ContainsFunc(s.Runs, func(r scenario.Result) bool { return at <= r.Elapsed*(1+1e-9) }) {
+		return s
+	}
+	return Series{}
+}
+
 func loadPlot(title string, all []Series, value func(scenario.Sample) int) plot {
 	end, unit, across := timeAxis(all)
 	var functions []function
 	for i, s := range all {
 		functions = append(functions, function{key{Name: s.Name, Colour: colour(i)}, func(x float64) Estimate {
-			return s.estimate(func(r scenario.Result) (float64, bool) {
+			return s.during(x * unit).estimate(func(r scenario.Result) (float64, bool) {
 				after := sort.Search(len(r.Timeline), func(i int) bool { return r.Timeline[i].At > x*unit })
 				if after == 0 {
 					return 0, false
@@ -201,7 +211,7 @@ func trustPlot(all []Series) plot {
 				k.Name += ", " + s.Name
 			}
 			functions = append(functions, function{k, func(x float64) Estimate {
-				return s.estimate(func(r scenario.Result) (trust float64, known bool) {
+				return s.during(x * unit).estimate(func(r scenario.Result) (trust float64, known bool) {
 					for _, sample := range r.Trust {
 						if sample.Group == group && sample.At <= x*unit*(1+1e-9) {
 							trust, known = sample.Trust, true
