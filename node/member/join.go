@@ -25,8 +25,14 @@ func (m steps) Card() *wire.Card {
 }
 
 func (m steps) RTT(id peer.ID) time.Duration { return m.host.RTT(id) }
-func (m steps) Connected(id peer.ID) bool    { return m.host.Connected(id) }
 func (m steps) Sleep(d time.Duration) bool   { return overlay.Sleep(m.ctx, d) }
+
+func (m steps) Connected() (ids []peer.ID) {
+	for _, path := range m.host.Paths() {
+		ids = append(ids, path.Peer)
+	}
+	return ids
+}
 
 func (m steps) Lead(grid string, epoch uint64, known []*discovery.Summary) error {
 	if err := m.ctx.Err(); err != nil {

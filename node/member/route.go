@@ -2,6 +2,7 @@ package member
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -30,7 +31,8 @@ type Steps[S any] interface {
 	Shuns(peer.ID) bool
 	// RTT is 0 if unknown.
 	RTT(peer.ID) time.Duration
-	Connected(peer.ID) bool
+	// Connected lists the nodes that there is a connection to.
+	Connected() []peer.ID
 	// Known lists the nodes remembered, most recent first.
 	Known() []*wire.Contact
 
@@ -174,7 +176,7 @@ func (r Route[S]) overtaken(last *View) *S {
 	old := last.Leader.Contact.Peer()
 	for _, other := range last.Successors {
 		id := other.Contact.Peer()
-		if id == r.self() || !r.Connected(id) {
+		if id == r.self() || !slices.Contains(r.Connected(), id) {
 			continue
 		}
 		if its := r.Ask(other.Contact, searchGrace+2*r.RTT(id)).Super; its != nil && its.Contact.Peer() != old && its.Contact.Peer() != r.self() {
@@ -187,8 +189,14 @@ func (r Route[S]) overtaken(last *View) *S {
 // Search joins the best grid of the node's site, or founds one.
 func (r Route[S]) Search() *S {
 	for pause := retryEvery; ; pause = min(2*pause, 2*time.Second) {
-		card := r.Card()
-		survey := newSurvey(card, r.Known())
+		card, known := r.Card(), r.Known()
+		// A founder that may not lead has been in no grid, and knows only those who have called it.
+		for _, id := range r.Connected() {
+			if !slices.ContainsFunc(known, func(c *wire.Contact) bool { return c.Peer() == id }) {
+				known = append(known, &wire.Contact{Id: []byte(id)})
+			}
+		}
+		survey := newSurvey(card, known)
 		r.Survey(survey)
 		var shunned []election.Grid
 		for _, grid := range election.Choose(card.Site, survey.open) {

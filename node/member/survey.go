@@ -41,7 +41,7 @@ type Call struct {
 
 // Survey asks the nodes remembered, then the super-peers that they name.
 type Survey struct {
-	site  string
+	site string
 	// asked has the delay of each call made.
 	asked map[peer.ID]time.Duration
 	named int

@@ -18,25 +18,20 @@ var (
 
 func play(t testing.TB, text string, seed uint64) scenario.Result {
 	t.Helper()
-	return playPolicy(t, text, 0, seed)
-}
-
-func playPolicy(t testing.TB, text string, policy int, seed uint64) scenario.Result {
-	t.Helper()
-	r, err := newWorld(planOf(t, text, policy, seed)).play(t.Context())
+	r, err := newWorld(planOf(t, text, seed)).play(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	return r
 }
 
-func planOf(t testing.TB, text string, policy int, seed uint64) *scenario.Plan {
+func planOf(t testing.TB, text string, seed uint64) *scenario.Plan {
 	t.Helper()
 	s, err := scenario.Parse("test.yaml", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan, err := s.Plan(s.Policies[policy], seed)
+	plan, err := s.Plan(s.Policies[0], seed)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +48,8 @@ func faultSchedule(seed uint64) string {
 	say := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
 	say("duration: 2m\nlimit: 1h\nlatency: {within_site: %s, between_sites: %s}", pick("0s", "1ms", "20ms"), pick("0s", "30ms", "150ms"))
 	say("policies: [{name: default, max_members: %s}]", pick("3", "6", "128"))
-	say("machines:\n  - {name: node, count: %d, sites: %d, cpus: \"choice(0, 1, 2, 4)\", speed: \"uniform(0.5, 2)\"}", nodes, sites)
+	say("machines:\n  - {name: founder, site: site1, cpus: 0, role: %s}", pick("auto", "auto", "member"))
+	say("  - {name: node, count: %d, sites: %d, cpus: \"choice(0, 1, 2, 4)\", speed: \"uniform(0.5, 2)\"}", nodes, sites)
 	say("  - {name: big, site: %s, cpus: 4, role: %s}", pick("site1", "apart"), pick("auto", "super"))
 	say("  - {name: shy, site: site1, role: member, lies: {failures: %s, opinions: %s}}", pick("0", "0.5"), pick("true", "false"))
 	say("workload:")

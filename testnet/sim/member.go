@@ -196,9 +196,14 @@ type steps struct{ *life }
 func (l steps) Card() *wire.Card      { return l.card }
 func (l steps) Shuns(id peer.ID) bool { return l.now < l.shunned[id] }
 
-func (l steps) Connected(id peer.ID) bool {
-	_, known := l.talked[l.byID[id].life]
-	return known
+func (l steps) Connected() (ids []peer.ID) {
+	for other, last := range l.talked {
+		if l.reaches(other) && l.keeps(other, last) {
+			ids = append(ids, other.id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 func (l steps) RTT(id peer.ID) time.Duration {

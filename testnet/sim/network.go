@@ -37,6 +37,11 @@ func (l *life) refusedBy(m *machine) bool { return m.life == nil && !m.off && m.
 
 func (l *life) crowded() bool { return len(l.ends)+len(l.talked) > crowd }
 
+// keeps reports whether a connection that was last used at the given time is still open.
+func (l *life) keeps(other *life, last time.Duration) bool {
+	return l.now-last < idleFor || !l.crowded() && !other.crowded() || slices.ContainsFunc(l.ends, func(e *end) bool { return e.peer.life == other })
+}
+
 // connect returns how long it takes until a first message has reached the machine.
 func (l *life) connect(to *machine, k kind) time.Duration {
 	trip, other := l.latency(l.machine, to), to.life
@@ -44,7 +49,7 @@ func (l *life) connect(to *machine, k kind) time.Duration {
 		return trip
 	}
 	last, known := l.talked[other]
-	if l.talked[other], other.talked[l] = l.now, l.now; known && (l.now-last < idleFor || !l.crowded() && !other.crowded()) {
+	if l.talked[other], other.talked[l] = l.now, l.now; known && l.keeps(other, last) {
 		return trip
 	}
 	l.count(k, l, other, 0, handshakeBytes)

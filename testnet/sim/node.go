@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
@@ -48,13 +49,14 @@ type machine struct {
 const memoryPerCore = 2 * job.GiB
 
 func (w *world) newMachine(index, site int) *machine {
-	// Ids and addresses are as long as real ones, so that messages are too.
+	// Ids and contacts are as long as real ones, so that messages are too.
 	id := []byte{0, 36, 8, 1, 18, 32}
 	for range 4 {
 		id = binary.BigEndian.AppendUint64(id, w.random.Uint64())
 	}
 	m := &machine{Node: &w.plan.Nodes[index], index: index, site: site, id: peer.ID(id), off: true}
 	m.key, m.contact = wire.SimulatedKey(m.id), &wire.Contact{Id: id, Addrs: [][]byte{make([]byte, 8)}, Reach: wire.Reach_REACH_OPEN}
+	m.contact.Relays = []*wire.Contact{proto.CloneOf(m.contact)}
 	return m
 }
 

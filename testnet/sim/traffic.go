@@ -11,14 +11,14 @@ import (
 )
 
 // What libp2p and QUIC add to the product's own messages, in bytes of UDP payload both ways together.
-// The calibration test measures them on real hosts.
+// They are fitted to real hosts, and the calibration test compares the totals.
 const (
 	// packetBytes goes with a message on a link, and callBytes with a new stream.
 	packetBytes, callBytes = 60, 400
 	// handshakeBytes is a new connection, with identify and the exchange of certificates.
-	handshakeBytes, failedDialBytes = 12_000, 5_000
+	handshakeBytes, failedDialBytes = 8_000, 5_000
 	// beatBytes is a second of an idle link, and upkeepBytes a second of all else that an idle node does: keep-alives, relay slots, probes.
-	beatBytes, upkeepBytes = 120, 60
+	beatBytes, upkeepBytes = 100, 12
 	// A DHT walk ends with replicas peers, and takes parallel more for each hop on the way. Each answers with peerBytes for each of replicas others.
 	replicas, parallel, peerBytes = 8, 3, 70
 	// gossipBytes is pubsub's envelope, and evidenceBytes one subject in a report.
