@@ -15,7 +15,8 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-const maxAd = 64 << 10
+// maxFilter keeps its accuracy up to 6,500 programs, and lets an ad hold one for each share.
+const maxAd, maxFilter = 256 << 10, 12 << 10
 
 // OpenAd checks an ad's signature and figures, and returns it with its author.
 func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
@@ -45,7 +46,7 @@ func probes(name string, size int) (positions [filterProbes]uint32) {
 
 // ProgramFilter packs the names of programs for an ad.
 func ProgramFilter(programs []string) []byte {
-	filter := make([]byte, min(len(programs)*filterBits/8+1, maxAd/2))
+	filter := make([]byte, min(len(programs)*filterBits/8+1, maxFilter))
 	for _, name := range programs {
 		for _, bit := range probes(name, len(filter)) {
 			filter[bit/8] |= 1 << (bit % 8)
@@ -116,4 +117,12 @@ func memoryBuckets(n float64) []string { return atLeast("memory", n, 1<<30, "G")
 func Buckets(ad *wire.Ad) []string {
 	return slices.Concat([]string{"os=" + ad.Os, "arch=" + ad.Arch, SiteBucket(ad.Site)},
 		cpuBuckets(float64(ad.GetLends().GetCpus())), memoryBuckets(float64(ad.GetLends().GetMemory())), gpuBuckets(float64(ad.GetLends().GetGpus())))
+}
+
+// Disk is the space that a new task can have.
+func Disk(ad *wire.Ad) int64 {
+	if ad.FreeDisk != nil {
+		return min(*ad.FreeDisk, ad.GetLends().GetDisk())
+	}
+	return ad.GetLends().GetDisk()
 }

@@ -44,7 +44,7 @@ var attributes = map[string]attribute{
 	"sandbox":     {cel.StringType, func(c Candidate) any { return c.Ad.Sandbox }},
 	"cpus":        {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetCpus()) }},
 	"memory":      {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetMemory()) }},
-	"disk":        {cel.DoubleType, func(c Candidate) any { return float64(c.Ad.GetLends().GetDisk()) }},
+	"disk":        {cel.DoubleType, func(c Candidate) any { return float64(Disk(c.Ad)) }},
 	"speed":       {cel.DoubleType, func(c Candidate) any { return c.Ad.Speed }},
 	"trust":       {cel.DoubleType, func(c Candidate) any { return c.Trust }},
 	"labels":      {cel.MapType(cel.StringType, cel.StringType), func(c Candidate) any { return c.Ad.Labels }},

@@ -118,8 +118,7 @@ func (o *offer) checkTerms() (err error) {
 func (o *offer) probeRuntimes(ctx context.Context) (err error) {
 	ad, box := o.worker.Ad, &o.worker.Box
 	box.Tier, _ = sandbox.Probe() // `doctor` tells the reason.
-	programs := sandbox.Programs()
-	ad.Speed, ad.Sandbox, ad.Software, ad.Programs = discovery.Speed(), string(box.Tier), discovery.Software(programs), discovery.ProgramFilter(programs)
+	ad.Speed, ad.Sandbox = discovery.Speed(), string(box.Tier)
 	if box.Tier != sandbox.None || o.AlwaysLend {
 		ad.Runtimes = append(ad.Runtimes, discovery.Native)
 	}
@@ -155,9 +154,18 @@ func (o *offer) probeShares(dir string) error {
 			return err
 		}
 		o.worker.Box.Shares = append(o.worker.Box.Shares, share)
-		o.worker.Ad.Shares = append(o.worker.Ad.Shares, &wire.Share{Name: share.Name, Programs: discovery.ProgramFilter(share.Programs())})
 	}
+	o.listPrograms()
 	return sandbox.CheckShares(o.worker.Box.Shares, []string{dir})
+}
+
+// listPrograms advertises what is installed, in the system and in the shares.
+func (o *offer) listPrograms() {
+	ad, programs := o.worker.Ad, sandbox.Programs()
+	ad.Software, ad.Programs, ad.Shares = discovery.Software(programs), discovery.ProgramFilter(programs), nil
+	for _, share := range o.worker.Box.Shares {
+		ad.Shares = append(ad.Shares, &wire.Share{Name: share.Name, Programs: discovery.ProgramFilter(share.Programs())})
+	}
 }
 
 // ParseShare reads NAME=PATH, NAME=PATH:ro or NAME=PATH:rw. A relative path starts from the working directory.

@@ -18,6 +18,9 @@ const (
 	// The machine is in use when other programs take busyCores, and idle again once they have not for idleAfter.
 	busyCores = 0.3
 	idleAfter = 2 * time.Minute
+	// listEvery is how soon newly installed programs are advertised.
+	listEvery = 2 * time.Minute
+	diskStep  = 64 << 20
 )
 
 // volunteer decides, from the volunteer's terms and the state of the machine, what the worker offers now.
@@ -31,7 +34,7 @@ type volunteer struct {
 	offer           *offer
 	paused, battery bool
 	meter           discovery.UseMeter
-	lastUse         time.Time
+	lastUse, listed time.Time
 	notes           []string
 }
 
@@ -60,7 +63,7 @@ func (n *Node) setLending(ctx context.Context, l Lending) error {
 	v := n.volunteer
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.offer = resolved
+	v.offer, v.listed = resolved, time.Now()
 	return nil
 }
 
@@ -85,6 +88,10 @@ func (v *volunteer) observe(working bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.battery = discovery.OnBattery()
+	if time.Since(v.listed) > listEvery && v.offer.worker.Ad.Lends.Cpus > 0 {
+		v.offer.listPrograms()
+		v.listed = time.Now()
+	}
 	if v.offer.WhenIdle && v.meter.Cores(working) > busyCores {
 		v.lastUse = time.Now()
 	}
@@ -96,8 +103,13 @@ func (v *volunteer) lending() worker.Lending {
 	o, l := v.offer, v.offer.worker
 	l.Ad = proto.CloneOf(l.Ad)
 	l.Ad.Name, l.Ad.Site, l.Ad.Paused = v.name, v.site, v.paused
+	free, _ := v.db.Free() // A disk that cannot be measured counts as full.
+	// In coarse steps, so that the ad seldom changes.
+	if spare := max(free-store.LendingReserve, 0) / diskStep * diskStep; spare < l.Ad.Lends.Disk {
+		l.Ad.FreeDisk = &spare
+	}
 	switch {
-	case v.db.Room(2*store.Reserve) != nil:
+	case free < store.LendingReserve:
 		l.Ad.Closed = "its disk is nearly full"
 	case !o.hours.holds(time.Now()):
 		l.Ad.Closed = "it is outside the hours that it lends"

@@ -3,6 +3,7 @@ package overlay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
+	"github.com/quic-go/quic-go"
 
 	"github.com/peergrid/peergrid/internal/wire"
 )
@@ -73,8 +75,18 @@ func (h *Host) Connect(ctx context.Context, c *wire.Contact) error {
 	}
 	// Callers pace their own attempts. libp2p's back-off would grow to minutes.
 	h.swarm().Backoff().Clear(p)
+	err := h.dial(ctx, p)
+	// A peer whose clock is over an hour behind rejects this node's TLS certificate, and only after the dial has succeeded.
+	if rejected, ok := errors.AsType[*quic.TransportError](err); ok && rejected.ErrorCode.IsCryptoError() {
+		h.noQUIC.add(p)
+		err = h.dial(ctx, p)
+	}
+	return err
+}
+
+func (h *Host) dial(ctx context.Context, p peer.ID) error {
 	// A refusal is forgotten with its connection, so hold on to the verdict from before the dial.
-	verdict := h.members.expect(p)
+	verdict := h.members.expectAnew(p)
 	if _, err := h.swarm().DialPeer(ctx, p); err != nil {
 		return err
 	}
@@ -119,7 +131,7 @@ func (h *Host) rankDials(addrs []ma.Multiaddr) []network.AddrDelay {
 	return ranked
 }
 
-// doubts remembers the last few peers that went silent, or through which a peer did.
+// doubts remembers the last few peers that something went wrong with.
 type doubts struct {
 	mu     sync.Mutex
 	recent []peer.ID

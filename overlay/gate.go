@@ -72,7 +72,10 @@ func (s gatedScope) SetProtocol(id protocol.ID) error {
 // gater keeps the host from dialling addresses that cannot be the peer's from here.
 type gater struct{ h *Host }
 
-func (g gater) InterceptAddrDial(_ peer.ID, a ma.Multiaddr) bool {
+func (g gater) InterceptAddrDial(p peer.ID, a ma.Multiaddr) bool {
+	if !isTCP(a) && !isCircuit(a) && g.h.noQUIC.of(p) >= 0 {
+		return false
+	}
 	ip := ipOf(a)
 	return ip == netip.Addr{} || g.h.place.canRoute(ip)
 }

@@ -34,6 +34,7 @@ type RefusedError struct{ Reason string }
 func (e *RefusedError) Error() string { return e.Reason }
 
 func (h *Host) connected(_ network.Network, conn network.Conn) {
+	h.members.expectAnew(conn.RemotePeer())
 	if conn.Stat().Direction == network.DirOutbound {
 		go h.sayHello(conn)
 		return
@@ -92,10 +93,10 @@ func (h *Host) sayHello(conn network.Conn) {
 		lineage, err = h.checkAnswer(p, answer)
 	}
 	if err != nil {
+		conn.Close()
 		if h.members.get(p) == nil {
 			h.members.decide(p, verdict{err: err})
 		}
-		conn.Close()
 		return
 	}
 	h.p2p.Peerstore().RecordLatency(p, rtt)

@@ -19,6 +19,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
@@ -63,15 +64,16 @@ type Host struct {
 	// closers are closed before the libp2p host.
 	closers []io.Closer
 
-	members    *members
-	place      *place
-	slots      slots
-	doubts     doubts
-	changed    chan struct{}
-	neighbours chan *wire.Contact
-	puncher    *holepunch.Service
-	shelves    func(string) (Shelf, bool)
-	handlers   sync.Map // protocol.ID to func(*Stream), for streams from the node to itself
+	members *members
+	place   *place
+	slots   slots
+	// doubts are the peers that went silent, or through which one did, and noQUIC those that only TCP reaches.
+	doubts, noQUIC doubts
+	changed        chan struct{}
+	neighbours     chan *wire.Contact
+	puncher        *holepunch.Service
+	shelves        func(string) (Shelf, bool)
+	handlers       sync.Map // protocol.ID to func(*Stream), for streams from the node to itself
 }
 
 // An idle member keeps this few connections, besides those in use, for the sake of home routers.
@@ -99,7 +101,7 @@ func New(cfg Config) (_ *Host, err error) {
 		libp2p.Identity(cfg.Key.Private), libp2p.UserAgent("peergrid"), libp2p.NoListenAddrs, libp2p.EnableRelay(),
 		libp2p.DisableMetrics(), libp2p.Ping(false), libp2p.DisableIdentifyAddressDiscovery(),
 		libp2p.ResourceManager(resources), libp2p.ConnectionManager(trimmer), libp2p.ConnectionGater(gater{h}),
-		libp2p.AddrsFactory(h.publishedAddrs), libp2p.NonPublicAddrPublishing(true), libp2p.DialRanker(h.rankDials),
+		libp2p.AddrsFactory(h.publishedAddrs), libp2p.NonPublicAddrPublishing(true), libp2p.SwarmOpts(swarm.WithDialRanker(h.rankDials)),
 		// Members go away all the time, which must not be taken for a network that drops UDP or IPv6.
 		libp2p.UDPBlackHoleSuccessCounter(nil), libp2p.IPv6BlackHoleSuccessCounter(nil),
 		// TLS, and so QUIC, fails between clocks that are over an hour apart. With Noise, TCP and relays still work.

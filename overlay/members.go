@@ -86,6 +86,16 @@ func (m *members) expect(p peer.ID) *verdict {
 	return m.verdictLocked(p)
 }
 
+// expectAnew is expect for a new connection, which an earlier one's failure says nothing about.
+func (m *members) expectAnew(p peer.ID) *verdict {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if v := m.peers[p]; v != nil && v.err != nil {
+		delete(m.peers, p)
+	}
+	return m.verdictLocked(p)
+}
+
 // await waits until the peer has been admitted or refused.
 func (m *members) await(ctx context.Context, p peer.ID, v *verdict) error {
 	select {

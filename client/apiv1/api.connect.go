@@ -478,7 +478,7 @@ type JobServiceClient interface {
 	// Results sends what tasks printed and wrote, in task order.
 	Results(context.Context, *ResultsRequest) (*connect.ServerStreamForClient[ResultBatch], error)
 	// Why asks the network which nodes can run the job.
-	Why(context.Context, *JobRef) (*Explanation, error)
+	Why(context.Context, *WhyRequest) (*Explanation, error)
 	Cancel(context.Context, *JobRef) (*Job, error)
 	// Retry runs a finished job's failed and cancelled tasks again.
 	Retry(context.Context, *RetryRequest) (*Job, error)
@@ -533,7 +533,7 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("Results")),
 			connect.WithClientOptions(opts...),
 		),
-		why: connect.NewClient[JobRef, Explanation](
+		why: connect.NewClient[WhyRequest, Explanation](
 			httpClient,
 			baseURL+JobServiceWhyProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("Why")),
@@ -568,7 +568,7 @@ type jobServiceClient struct {
 	watch   *connect.Client[JobRef, Job]
 	tasks   *connect.Client[JobRef, TaskList]
 	results *connect.Client[ResultsRequest, ResultBatch]
-	why     *connect.Client[JobRef, Explanation]
+	why     *connect.Client[WhyRequest, Explanation]
 	cancel  *connect.Client[JobRef, Job]
 	retry   *connect.Client[RetryRequest, Job]
 	remove  *connect.Client[JobRef, Job]
@@ -613,7 +613,7 @@ func (c *jobServiceClient) Results(ctx context.Context, req *ResultsRequest) (*c
 }
 
 // Why calls peergrid.api.v1.JobService.Why.
-func (c *jobServiceClient) Why(ctx context.Context, req *JobRef) (*Explanation, error) {
+func (c *jobServiceClient) Why(ctx context.Context, req *WhyRequest) (*Explanation, error) {
 	response, err := c.why.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
@@ -662,7 +662,7 @@ type JobServiceHandler interface {
 	// Results sends what tasks printed and wrote, in task order.
 	Results(context.Context, *ResultsRequest, *connect.ServerStream[ResultBatch]) error
 	// Why asks the network which nodes can run the job.
-	Why(context.Context, *JobRef) (*Explanation, error)
+	Why(context.Context, *WhyRequest) (*Explanation, error)
 	Cancel(context.Context, *JobRef) (*Job, error)
 	// Retry runs a finished job's failed and cancelled tasks again.
 	Retry(context.Context, *RetryRequest) (*Job, error)
@@ -792,7 +792,7 @@ func (UnimplementedJobServiceHandler) Results(context.Context, *ResultsRequest, 
 	return connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.JobService.Results is not implemented"))
 }
 
-func (UnimplementedJobServiceHandler) Why(context.Context, *JobRef) (*Explanation, error) {
+func (UnimplementedJobServiceHandler) Why(context.Context, *WhyRequest) (*Explanation, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.JobService.Why is not implemented"))
 }
 

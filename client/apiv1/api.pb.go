@@ -2621,6 +2621,59 @@ func (x *ResultBatch) GetParts() []*ResultPart {
 	return nil
 }
 
+type WhyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// Ask other grids only if none of this one's nodes matches. The counts are then of this grid alone.
+	Quick         bool `protobuf:"varint,2,opt,name=quick,proto3" json:"quick,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyRequest) Reset() {
+	*x = WhyRequest{}
+	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyRequest) ProtoMessage() {}
+
+func (x *WhyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
+func (*WhyRequest) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *WhyRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *WhyRequest) GetQuick() bool {
+	if x != nil {
+		return x.Quick
+	}
+	return false
+}
+
 type Explanation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Nodes asked about, and those among them that meet every need.
@@ -2638,7 +2691,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2650,7 +2703,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2663,7 +2716,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{28}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Explanation) GetNodes() int32 {
@@ -2721,7 +2774,7 @@ type Clause struct {
 
 func (x *Clause) Reset() {
 	*x = Clause{}
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
+	mi := &file_client_apiv1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2733,7 +2786,7 @@ func (x *Clause) String() string {
 func (*Clause) ProtoMessage() {}
 
 func (x *Clause) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
+	mi := &file_client_apiv1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2746,7 +2799,7 @@ func (x *Clause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clause.ProtoReflect.Descriptor instead.
 func (*Clause) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{29}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Clause) GetText() string {
@@ -2781,7 +2834,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[30]
+	mi := &file_client_apiv1_api_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2846,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[30]
+	mi := &file_client_apiv1_api_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +2859,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{30}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RetryRequest) GetJob() string {
@@ -3063,7 +3116,11 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\vResultBatch\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\tR\x04spec\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x121\n" +
-	"\x05parts\x18\x03 \x03(\v2\x1b.peergrid.api.v1.ResultPartR\x05parts\"\xc9\x01\n" +
+	"\x05parts\x18\x03 \x03(\v2\x1b.peergrid.api.v1.ResultPartR\x05parts\"4\n" +
+	"\n" +
+	"WhyRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05quick\x18\x02 \x01(\bR\x05quick\"\xc9\x01\n" +
 	"\vExplanation\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
 	"\amatches\x18\x02 \x01(\x05R\amatches\x121\n" +
@@ -3089,7 +3146,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x04Find\x12\x1c.peergrid.api.v1.FindRequest\x1a\x16.peergrid.api.v1.Found\x12:\n" +
 	"\x05Grids\x12\x16.google.protobuf.Empty\x1a\x19.peergrid.api.v1.GridList\x12=\n" +
 	"\x05Trust\x12\x16.google.protobuf.Empty\x1a\x1c.peergrid.api.v1.OpinionList\x12<\n" +
-	"\x06Doctor\x12\x16.google.protobuf.Empty\x1a\x1a.peergrid.api.v1.CheckList2\xf1\x04\n" +
+	"\x06Doctor\x12\x16.google.protobuf.Empty\x1a\x1a.peergrid.api.v1.CheckList2\xf5\x04\n" +
 	"\n" +
 	"JobService\x12=\n" +
 	"\x06Submit\x12\x1b.peergrid.api.v1.SubmitPart\x1a\x14.peergrid.api.v1.Job(\x01\x128\n" +
@@ -3097,8 +3154,8 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x06GetJob\x12\x17.peergrid.api.v1.JobRef\x1a\x14.peergrid.api.v1.Job\x128\n" +
 	"\x05Watch\x12\x17.peergrid.api.v1.JobRef\x1a\x14.peergrid.api.v1.Job0\x01\x12=\n" +
 	"\x05Tasks\x12\x17.peergrid.api.v1.JobRef\x1a\x19.peergrid.api.v1.TaskList0\x01\x12J\n" +
-	"\aResults\x12\x1f.peergrid.api.v1.ResultsRequest\x1a\x1c.peergrid.api.v1.ResultBatch0\x01\x12<\n" +
-	"\x03Why\x12\x17.peergrid.api.v1.JobRef\x1a\x1c.peergrid.api.v1.Explanation\x127\n" +
+	"\aResults\x12\x1f.peergrid.api.v1.ResultsRequest\x1a\x1c.peergrid.api.v1.ResultBatch0\x01\x12@\n" +
+	"\x03Why\x12\x1b.peergrid.api.v1.WhyRequest\x1a\x1c.peergrid.api.v1.Explanation\x127\n" +
 	"\x06Cancel\x12\x17.peergrid.api.v1.JobRef\x1a\x14.peergrid.api.v1.Job\x12<\n" +
 	"\x05Retry\x12\x1d.peergrid.api.v1.RetryRequest\x1a\x14.peergrid.api.v1.Job\x127\n" +
 	"\x06Remove\x12\x17.peergrid.api.v1.JobRef\x1a\x14.peergrid.api.v1.JobB+Z)github.com/peergrid/peergrid/client/apiv1b\x06proto3"
@@ -3115,7 +3172,7 @@ func file_client_apiv1_api_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_api_proto_rawDescData
 }
 
-var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_client_apiv1_api_proto_goTypes = []any{
 	(*NodeStatus)(nil),            // 0: peergrid.api.v1.NodeStatus
 	(*Work)(nil),                  // 1: peergrid.api.v1.Work
@@ -3145,20 +3202,21 @@ var file_client_apiv1_api_proto_goTypes = []any{
 	(*ResultsRequest)(nil),        // 25: peergrid.api.v1.ResultsRequest
 	(*ResultPart)(nil),            // 26: peergrid.api.v1.ResultPart
 	(*ResultBatch)(nil),           // 27: peergrid.api.v1.ResultBatch
-	(*Explanation)(nil),           // 28: peergrid.api.v1.Explanation
-	(*Clause)(nil),                // 29: peergrid.api.v1.Clause
-	(*RetryRequest)(nil),          // 30: peergrid.api.v1.RetryRequest
-	nil,                           // 31: peergrid.api.v1.Node.LabelsEntry
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 34: google.protobuf.Empty
+	(*WhyRequest)(nil),            // 28: peergrid.api.v1.WhyRequest
+	(*Explanation)(nil),           // 29: peergrid.api.v1.Explanation
+	(*Clause)(nil),                // 30: peergrid.api.v1.Clause
+	(*RetryRequest)(nil),          // 31: peergrid.api.v1.RetryRequest
+	nil,                           // 32: peergrid.api.v1.Node.LabelsEntry
+	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 35: google.protobuf.Empty
 }
 var file_client_apiv1_api_proto_depIdxs = []int32{
 	2,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
 	1,  // 1: peergrid.api.v1.NodeStatus.work:type_name -> peergrid.api.v1.Work
-	32, // 2: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
-	33, // 3: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
-	31, // 4: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
+	33, // 2: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
+	34, // 3: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
+	32, // 4: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
 	7,  // 5: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
 	10, // 6: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
 	12, // 7: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
@@ -3166,39 +3224,39 @@ var file_client_apiv1_api_proto_depIdxs = []int32{
 	18, // 9: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
 	19, // 10: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
 	20, // 11: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
-	33, // 12: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	33, // 13: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
+	34, // 12: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	34, // 13: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
 	21, // 14: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
-	33, // 15: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
-	33, // 16: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
+	34, // 15: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
+	34, // 16: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
 	23, // 17: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
 	20, // 18: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
 	23, // 19: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
 	26, // 20: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
-	29, // 21: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
-	34, // 22: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
-	34, // 23: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
-	34, // 24: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
-	34, // 25: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
+	30, // 21: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
+	35, // 22: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
+	35, // 23: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
+	35, // 24: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
+	35, // 25: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
 	3,  // 26: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
 	5,  // 27: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
 	5,  // 28: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
 	8,  // 29: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
-	34, // 30: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
-	34, // 31: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
-	34, // 32: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
+	35, // 30: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
+	35, // 31: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
+	35, // 32: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
 	17, // 33: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
-	34, // 34: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
+	35, // 34: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
 	16, // 35: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
 	16, // 36: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
 	16, // 37: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
 	25, // 38: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
-	16, // 39: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.JobRef
+	28, // 39: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
 	16, // 40: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
-	30, // 41: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
+	31, // 41: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
 	16, // 42: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
 	0,  // 43: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
-	34, // 44: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
+	35, // 44: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
 	0,  // 45: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
 	0,  // 46: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
 	4,  // 47: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
@@ -3214,7 +3272,7 @@ var file_client_apiv1_api_proto_depIdxs = []int32{
 	21, // 57: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
 	24, // 58: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
 	27, // 59: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
-	28, // 60: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
+	29, // 60: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
 	21, // 61: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
 	21, // 62: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
 	21, // 63: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
@@ -3251,7 +3309,7 @@ func file_client_apiv1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_api_proto_rawDesc), len(file_client_apiv1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

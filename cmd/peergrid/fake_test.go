@@ -154,7 +154,7 @@ func (f *fakeNode) Results(ctx context.Context, r *apiv1.ResultsRequest, s *conn
 	return err
 }
 
-func (f *fakeNode) Why(context.Context, *apiv1.JobRef) (*apiv1.Explanation, error) {
+func (f *fakeNode) Why(context.Context, *apiv1.WhyRequest) (*apiv1.Explanation, error) {
 	if f.held().CPUs > 8 {
 		return &apiv1.Explanation{Nodes: 2, Summary: "too few cores", Clauses: []*apiv1.Clause{{Text: "cpus >= 64", Nearest: "8"}}}, nil
 	}

@@ -61,7 +61,7 @@ func (a *app) submit(ctx context.Context, c *client.Client, sub *client.Submissi
 
 // unmet says why no node can run a job. It is empty if one can, or if the network does not say.
 func unmet(ctx context.Context, c *client.Client, id string) string {
-	why, err := c.Jobs.Why(ctx, &apiv1.JobRef{Job: id})
+	why, err := c.Jobs.Why(ctx, &apiv1.WhyRequest{Job: id, Quick: true})
 	if err != nil || why.Matches > 0 {
 		return ""
 	}

@@ -26,7 +26,7 @@ func whyCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			why, err := c.Jobs.Why(ctx, &apiv1.JobRef{Job: j.Id})
+			why, err := c.Jobs.Why(ctx, &apiv1.WhyRequest{Job: j.Id})
 			if err != nil {
 				return err
 			}

@@ -162,6 +162,11 @@ func (b *Batch) addFile(blob *wire.Blob, copyTo func(io.Writer) error) error {
 
 // Commit makes the blobs added so far last, and then writes ops.
 func (b *Batch) Commit(ops ...Op) error {
+	if len(b.ops) > 0 {
+		if err := b.shelf.store.Room(int64(b.pending)); err != nil {
+			return err
+		}
+	}
 	if b.renamed && b.shelf.prefix != "" {
 		if err := errors.Join(syncDir(b.shelf.dir), syncDir(filepath.Dir(b.shelf.dir))); err != nil {
 			return err

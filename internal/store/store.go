@@ -17,9 +17,14 @@ import (
 // Format is the version of the stored data.
 const Format = 1
 
-// Reserve is the free space below which nothing more is written. Badger maps its files
-// into memory, so on a full disk a write kills the process instead of failing.
-const Reserve = 128 << 20
+// Badger maps its files into memory, so on a full disk a write kills the process instead of failing.
+// As free space falls, a node stops lending at LendingReserve, and taking jobs and files at Reserve.
+// Only at recordReserve does it stop writing records, so that a job can still be cancelled.
+const (
+	Reserve        = 128 << 20
+	LendingReserve = 2 * Reserve
+	recordReserve  = Reserve / 2
+)
 
 // ErrNotFound means that a key has no value.
 var ErrNotFound = badger.ErrKeyNotFound
@@ -37,9 +42,6 @@ type Store struct {
 // Open opens or creates the store in dir, which must exist.
 func Open(dir string) (*Store, error) {
 	s := &Store{engine: engine{dir: dir}}
-	if err := s.Room(0); err != nil {
-		return nil, err
-	}
 	if err := s.begin(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -108,7 +110,7 @@ func (s *Store) Write(ops ...Op) error {
 	}
 	// Deleting is how space is won back, so it may use the reserve.
 	if size > 0 {
-		if err := s.Room(size); err != nil {
+		if err := s.room(size + recordReserve); err != nil {
 			return err
 		}
 	}

@@ -307,9 +307,11 @@ type Ad struct {
 	// The runtimes that it offers others. Its own jobs may also be native.
 	Runtimes []string `protobuf:"bytes,15,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
 	// What it gives a job that asks for a network: "", "internet" or "lan".
-	Network       string   `protobuf:"bytes,16,opt,name=network,proto3" json:"network,omitempty"`
-	Shares        []*Share `protobuf:"bytes,17,rep,name=shares,proto3" json:"shares,omitempty"`
-	Gpu           *GPU     `protobuf:"bytes,18,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	Network string   `protobuf:"bytes,16,opt,name=network,proto3" json:"network,omitempty"`
+	Shares  []*Share `protobuf:"bytes,17,rep,name=shares,proto3" json:"shares,omitempty"`
+	Gpu     *GPU     `protobuf:"bytes,18,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// Set while the disk has less room than the worker would lend.
+	FreeDisk      *int64 `protobuf:"varint,19,opt,name=free_disk,json=freeDisk,proto3,oneof" json:"free_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -468,6 +470,13 @@ func (x *Ad) GetGpu() *GPU {
 		return x.Gpu
 	}
 	return nil
+}
+
+func (x *Ad) GetFreeDisk() int64 {
+	if x != nil && x.FreeDisk != nil {
+		return *x.FreeDisk
+	}
+	return 0
 }
 
 // Share is a folder that a worker offers.
@@ -2517,7 +2526,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\xde\x04\n" +
+	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\x8e\x05\n" +
 	"\x02Ad\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2537,10 +2546,13 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\bruntimes\x18\x0f \x03(\tR\bruntimes\x12\x18\n" +
 	"\anetwork\x18\x10 \x01(\tR\anetwork\x12,\n" +
 	"\x06shares\x18\x11 \x03(\v2\x14.peergrid.wire.ShareR\x06shares\x12$\n" +
-	"\x03gpu\x18\x12 \x01(\v2\x12.peergrid.wire.GPUR\x03gpu\x1a9\n" +
+	"\x03gpu\x18\x12 \x01(\v2\x12.peergrid.wire.GPUR\x03gpu\x12 \n" +
+	"\tfree_disk\x18\x13 \x01(\x03H\x00R\bfreeDisk\x88\x01\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
+	"\n" +
+	"_free_disk\"7\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprograms\x18\x02 \x01(\fR\bprograms\"c\n" +
@@ -2831,6 +2843,7 @@ func file_internal_wire_grid_proto_init() {
 		return
 	}
 	file_internal_wire_overlay_proto_init()
+	file_internal_wire_grid_proto_msgTypes[2].OneofWrappers = []any{}
 	file_internal_wire_grid_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -123,7 +123,7 @@ func checkDisk(free int64) *apiv1.Check {
 	const remedy = "free some space, or delete old jobs with `peergrid rm`"
 	detail := job.Size(free>>20<<20).String() + " is free"
 	switch {
-	case free < 3*store.Reserve:
+	case free < store.LendingReserve:
 		return v.failed("only "+detail+", so this node takes no work", remedy)
 	case free < int64(2*job.GiB):
 		return v.warning("only "+detail, remedy)

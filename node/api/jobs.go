@@ -188,20 +188,20 @@ func (s *jobService) Watch(ctx context.Context, req *apiv1.JobRef, stream *conne
 	return err
 }
 
-func (s *jobService) Why(ctx context.Context, req *apiv1.JobRef) (*apiv1.Explanation, error) {
+func (s *jobService) Why(ctx context.Context, req *apiv1.WhyRequest) (*apiv1.Explanation, error) {
 	status, err := s.resolve(ctx, req.Job)
 	if err != nil {
 		return nil, err
 	}
 	if status.Keeper != nil {
-		return s.keeperOf(status.JobRecord).Why(ctx, &apiv1.JobRef{Job: status.Id})
+		return s.keeperOf(status.JobRecord).Why(ctx, &apiv1.WhyRequest{Job: status.Id, Quick: req.Quick})
 	}
 	spec, err := s.Owner.Spec(status.JobRecord)
 	if err != nil {
 		return nil, err
 	}
 	answer, _, err := s.search(ctx, &wire.Search{
-		Needs: owner.NeedsOf(status.JobRecord, spec), Owner: []byte(s.Host.ID()), Explain: true, Limit: -1,
+		Needs: owner.NeedsOf(status.JobRecord, spec), Owner: []byte(s.Host.ID()), Explain: true, Limit: -1, Any: req.Quick,
 	})
 	if err != nil {
 		return nil, err

@@ -90,7 +90,7 @@ func (p Parts) describe(l listing) *apiv1.Node {
 	}
 	return &apiv1.Node{
 		Id: l.id.String(), Name: l.ad.Name, Role: role(l.id, peer.ID(l.Super)), SuperPeer: idText(l.Super), State: state, Site: l.ad.Site,
-		Os: l.ad.Os, Arch: l.ad.Arch, Cpus: lends.GetCpus(), Memory: lends.GetMemory(), Disk: lends.GetDisk(), Speed: l.ad.Speed,
+		Os: l.ad.Os, Arch: l.ad.Arch, Cpus: lends.GetCpus(), Memory: lends.GetMemory(), Disk: discovery.Disk(l.ad), Speed: l.ad.Speed,
 		Labels: l.ad.Labels, Software: l.ad.Software, Sandbox: l.ad.Sandbox, Trust: p.Opinions.Trust(l.id), Rank: l.Rank, FreeCpus: l.FreeCpus,
 		Reach: reachText(l.card.Contact.Reach), Invite: idText(l.card.Invite), Keeper: l.card.Keeper,
 		Runtimes: l.ad.Runtimes, Shares: discovery.ShareNames(l.ad), Network: l.ad.Network, Gpus: lends.GetGpus(), GpuMemory: l.ad.Gpu.GetMemory(),

@@ -96,6 +96,7 @@ type Core struct {
 
 	commit      Commit
 	uncommitted int
+	full        bool
 	effects     Effects
 }
 
@@ -193,6 +194,9 @@ func (c *Core) Committed(commit *Commit) {
 	}
 }
 
+// SetFull says whether the disk is too full to ask for more work.
+func (c *Core) SetFull(full bool) { c.full, c.stale = full, c.stale || full != c.full }
+
 // Joined starts afresh with a new super-peer.
 func (c *Core) Joined(now time.Duration) {
 	c.offersSeen, c.declined, c.stale, c.served = 0, nil, true, now
@@ -235,7 +239,7 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 	d := &wire.Demand{OffersSeen: c.offersSeen, Declined: c.declined}
 	c.declined, c.fickle = nil, false
 	var shut []peer.ID
-	hold := c.uncommitted > maxUncommitted
+	hold := c.full || c.uncommitted > maxUncommitted
 	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
 		w := c.workers[id]
 		// After a restart, hear what the workers hold before sending it out again.

@@ -59,14 +59,15 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 		if t == nil || t.fetching {
 			continue // It has been settled, and the worker told or soon to be.
 		}
-		if err := result.Check(); err != nil {
+		switch {
+		case result.Check() != nil:
 			c.cheat(now, wall, t, "the worker sent a malformed result")
-		} else if !t.job.pin(result) {
+		case !t.job.pin(result):
 			c.result(now, wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "it has another version of the image"})
-		} else if result.Ran() && slices.ContainsFunc(result.Blobs(), func(b *wire.Blob) bool { return !b.Carried() }) {
+		case result.Ran() && slices.ContainsFunc(result.Blobs(), func(b *wire.Blob) bool { return !b.Carried() }):
 			t.start(wall)
 			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, shelfFor(t, result), t})
-		} else {
+		default:
 			c.result(now, wall, t, result)
 		}
 	}

@@ -3,6 +3,7 @@ package owner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -44,8 +45,9 @@ type Service struct {
 	lines   map[peer.ID]*line
 	// changed has a channel for each job that is watched. It is closed when the job changes.
 	changed map[string]chan struct{}
-	// diskTrouble is why results cannot be stored, if they cannot.
-	diskTrouble error
+	// lastTrouble is why results could not be taken, and troubledAt when.
+	lastTrouble error
+	troubledAt  time.Time
 }
 
 // line is the connection to one worker, over one link after another.
@@ -166,7 +168,13 @@ func (s *Service) Unserved() (class *wire.Class, since time.Duration) {
 
 func (s *Service) tickLoop() {
 	for overlay.Sleep(s.ctx, TickEvery) {
-		s.do(func() { s.core.Tick(s.now()) })
+		full := s.db.Room(0)
+		s.do(func() {
+			if s.core.SetFull(full != nil); full != nil && len(s.core.jobs) > 0 {
+				s.trouble(full)
+			}
+			s.core.Tick(s.now())
+		})
 		select {
 		case <-s.ctx.Done():
 		case <-s.busy:
@@ -245,10 +253,7 @@ func (s *Service) fetch(l *line, d *Delivery) {
 			}
 			return
 		}
-		s.log.Warn("cannot fetch a task's outputs yet", "job", id, "error", err)
-		if errors.Is(err, store.ErrDiskFull) {
-			s.do(func() { s.diskTrouble = err })
-		}
+		s.do(func() { s.trouble(fmt.Errorf("fetching outputs of job %s: %w", id, err)) })
 	}
 }
 
@@ -266,19 +271,13 @@ func (s *Service) commitLoop() {
 		}
 		ops := commitOps(commit)
 		for err := s.db.Write(ops...); err != nil; err = s.db.Write(ops...) {
-			s.do(func() {
-				if s.diskTrouble == nil {
-					s.log.Error("cannot store results; they stay with their workers until this is mended", "error", err)
-				}
-				s.diskTrouble = err
-			})
+			s.do(func() { s.trouble(err) })
 			if !overlay.Sleep(s.ctx, time.Second) {
 				return
 			}
 		}
 		s.tidy(commit)
 		s.do(func() {
-			s.diskTrouble = nil
 			s.core.Committed(commit)
 			for _, r := range commit.Results {
 				s.notifyLocked(r.Result.Attempt.Job)
@@ -290,9 +289,26 @@ func (s *Service) commitLoop() {
 	}
 }
 
-// Trouble is why results cannot be stored, or nil.
+// troubleLife is how long a failure that is retried every second counts as going on.
+const troubleLife = 3 * time.Second
+
+func (s *Service) trouble(err error) {
+	if s.troubleLocked() == nil {
+		s.log.Warn("results stay with their workers for now", "error", err)
+	}
+	s.lastTrouble, s.troubledAt = err, time.Now()
+}
+
+func (s *Service) troubleLocked() error {
+	if time.Since(s.troubledAt) > troubleLife {
+		return nil
+	}
+	return s.lastTrouble
+}
+
+// Trouble is why results cannot be taken, or nil.
 func (s *Service) Trouble() (err error) {
-	s.do(func() { err = s.diskTrouble })
+	s.do(func() { err = s.troubleLocked() })
 	return err
 }
 

@@ -182,8 +182,8 @@ func (s *Service) Setbacks(id string) (reasons []string) {
 				reasons = append(reasons, w.name+": cannot be reached")
 			}
 		}
-		if s.diskTrouble != nil {
-			reasons = append(reasons, "this node cannot store results: "+s.diskTrouble.Error())
+		if err := s.troubleLocked(); err != nil {
+			reasons = append(reasons, "all, since this node cannot take results: "+err.Error())
 		}
 	})
 	return reasons

@@ -23,6 +23,7 @@ import (
 const (
 	// carryBytes is how much content a result carries itself. The rest waits in the outbox to be fetched.
 	carryBytes = 32 << 10
+	century    = 100 * 365 * 24 * time.Hour
 	// evictGrace is how long an evicted task has to save its checkpoint.
 	evictGrace = 10 * time.Second
 )
@@ -133,7 +134,7 @@ func (r *run) execute() *wire.Result {
 	}
 	if r.spilled {
 		// A kept result outlasts any expiry date, so its grant ends with its shelf instead.
-		result.Grant = r.service.host.Grant(r.attempt.Batch.Owner.Peer(), outboxShelf+r.name(), 100*Keep)
+		result.Grant = r.service.host.Grant(r.attempt.Batch.Owner.Peer(), outboxShelf+r.name(), century)
 	}
 	for carried := int(carryBytes - r.room); carried > 0; carried -= overlay.PaceBurst {
 		_ = r.service.pace.WaitN(r.ctx, min(carried, overlay.PaceBurst)) // A result that is late is still good.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/sched"
@@ -38,9 +39,12 @@ func (c *Core) SetAd(now time.Duration, ad *wire.Ad) {
 			j.frozen, c.effects.Thaw = 0, append(c.effects.Thaw, j)
 		}
 	}
+	// A running task may itself be what has taken the free space.
+	unchanged := proto.CloneOf(ad)
+	unchanged.FreeDisk = nil
 	var room sched.Resources = ad.Lends.Amount()
 	for _, a := range slices.Backward(c.newestFirst()) {
-		if j := a.Batch.Job; j.need.Fits(room) && j.query.Unmet(ad) == "" {
+		if j := a.Batch.Job; j.need.Fits(room) && j.query.Unmet(unchanged) == "" {
 			room = room.Minus(j.need)
 		} else {
 			c.evict(a, "its volunteer no longer lends what the task needs")

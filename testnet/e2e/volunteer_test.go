@@ -238,12 +238,19 @@ func TestANearlyFullDiskStopsIntake(t *testing.T) {
 	tight.start("--listen", "127.0.0.1:0", "--cpus", "1", "--join", n.token)
 	owner.run("run", "--", "true")
 
+	own := tight.run("submit", "--require", "false", "--", "true")
+	if found := owner.run("find", "disk > 150*MiB"); strings.Contains(found, "tight") {
+		t.Errorf("it offers space that it must leave free: %s", found)
+	}
+
 	filler := filepath.Join(small, "filler")
-	check(t, exec.Command("fallocate", "-l", "330M", filler).Run())
+	check(t, exec.Command("fallocate", "-l", "310M", filler).Run())
 	await(t, "it takes no work", func() bool { return tight.status().Idle == "its disk is nearly full" })
 	if _, stderr, err := tight.try("submit", "--", "true"); err == nil || !strings.Contains(stderr, "the disk is nearly full") {
 		t.Errorf("submit: %v, %s", err, stderr)
 	}
+	tight.run("cancel", own)
+	tight.run("rm", own)
 	id := owner.run("submit", "--", "true")
 	check(t, os.Remove(filler))
 	owner.run("wait", id)
