@@ -215,10 +215,10 @@ func (c *Core) Directions(now time.Duration, site string, n int) []*discovery.Su
 	return c.sample(append(make([]*discovery.Summary, 0, n+1), c.Summary(now)), site, n+1)
 }
 
-// Partners picks the grids to exchange load with next: about log N of them, those heard from longest ago first,
+// Partners picks the grids to exchange load with next: two and half of log N, those heard from longest ago first,
 // and one of the own site, in case the two should merge.
 func (c *Core) Partners() []*discovery.Summary {
-	n := bits.Len(uint(len(c.known))) + 1
+	n := bits.Len(uint(len(c.known)))/2 + 2
 	oldest := make([]*otherGrid, 0, n+1)
 	for _, g := range c.known {
 		if g.alive() && (len(oldest) < n || g.heard < oldest[n-1].heard) {

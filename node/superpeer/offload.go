@@ -53,8 +53,8 @@ func (o *offloading) held(now time.Duration) int {
 
 // Offload is a question for another grid. If To is nil, no known grid can match: look for Bucket in the DHT.
 type Offload struct {
-	To      *wire.Contact
-	Ask     *wire.Offload
+	To     *wire.Contact
+	Ask    *wire.Offload
 	Bucket string
 
 	class *class

@@ -114,7 +114,7 @@ func TestTrafficModelAgainstRealHosts(t *testing.T) {
 	if !*calibrate {
 		t.Skip("it takes minutes; give -calibrate")
 	}
-	for _, l := range []layout{{2, 1, 0, 0}, {12, 2, 0, 0}, {50, 1, 0, 0}, {50, 5, 0, 0}, {50, 5, 25, 200}} {
+	for _, l := range []layout{{2, 1, 0, 0}, {12, 2, 0, 0}, {50, 1, 0, 0}, {50, 5, 0, 0}, {50, 1, 5, 200}, {50, 5, 25, 200}} {
 		t.Run(fmt.Sprintf("%d-hosts-%d-grids-%d-gossips", l.hosts, l.sites, l.gossips), func(t *testing.T) {
 			real, model := l.real(t), l.modelled(t)
 			t.Logf("a member has %.0f B/s, and %.0f in the model; a super-peer %.0f, and %.0f", real.Member, model.Member, real.Super, model.Super)

@@ -140,8 +140,7 @@ func (o *opinions) publish() {
 	if hub == nil || len(hub.links) < 2 {
 		return
 	}
-	others := len(hub.links) - 1
-	l.countSpread(gossip, hub.life, others, others*(packetBytes+gossipBytes+evidenceBytes*min(len(o.told), maxSubjects)))
+	l.countGossip(len(hub.links)-1, min(len(o.told), maxSubjects))
 	topic := &hub.topic
 	at := slices.IndexFunc(topic.reports, func(r *report) bool { return r.author == l.id })
 	if at < 0 {

@@ -23,6 +23,9 @@ const (
 	replicas, parallel, peerBytes = 8, 3, 70
 	// gossipBytes is pubsub's envelope, and evidenceBytes one subject in a report.
 	gossipBytes, evidenceBytes = 200, 66
+	// The mesh takes in the standby and whoever else is connected, so that for each member a report is
+	// sent or received memberCopies times by members, and hubCopies times by the super-peer.
+	memberCopies, hubCopies = 6.7, 1.45
 )
 
 // kind sorts traffic. Those from scheduling on are caused by jobs; the rest is background.
@@ -94,6 +97,14 @@ func (m *meter) count(k kind, a, b *life, messages, bytes int) {
 func (m *meter) countSpread(k kind, hub *life, messages, bytes int) {
 	m.count(k, hub, nil, messages, bytes)
 	m.memberBytes += float64(bytes)
+}
+
+// countGossip notes a report that is spread through a grid.
+func (m *meter) countGossip(members, subjects int) {
+	bytes := float64(members * (packetBytes + gossipBytes + evidenceBytes*subjects))
+	m.memberBytes, m.superBytes = m.memberBytes+memberCopies*bytes, m.superBytes+hubCopies*bytes
+	m.messages[gossip].Count += int64(float64(members) * (memberCopies + hubCopies) / 2)
+	m.messages[gossip].Bytes += int64(bytes * (memberCopies + hubCopies) / 2)
 }
 
 // report adds what is steady, and so has no events.
