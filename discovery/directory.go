@@ -24,8 +24,9 @@ const (
 
 	namespace  = "grid"
 	maxSummary = 32 << 10
-	// replicas is Kademlia's k. It is lower than libp2p's 20, to keep members' connections few.
-	replicas = 8
+	// replicas is Kademlia's k. It is lower than libp2p's 20, to keep members' connections few. It must be over 10: with a table of
+	// 10 or fewer and a full bucket, the library evicts and re-adds the same peers without pause.
+	replicas = 11
 )
 
 // Summary is a grid's summary with its signatures checked.

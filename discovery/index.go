@@ -48,17 +48,6 @@ func (x *Index) Remove(id peer.ID) {
 // Ad is a node's ad, or nil.
 func (x *Index) Ad(id peer.ID) *wire.Ad { return x.ads[id] }
 
-// Buckets lists the buckets of all the ads.
-func (x *Index) Buckets() []string {
-	set := map[string]bool{}
-	for _, ad := range x.ads {
-		for _, bucket := range Buckets(ad) {
-			set[bucket] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(set))
-}
-
 // Asker is whoever a query is answered for.
 type Asker struct {
 	// Owner, if set, wants to run tasks, so a match must also be willing to serve it.

@@ -3,6 +3,7 @@ package trust
 import (
 	"maps"
 	"math"
+	"time"
 )
 
 const (
@@ -42,6 +43,11 @@ func (b *Book[ID]) Observe(subject ID, e Evidence) {
 
 // Own is the first-hand evidence, which is all that a node may report: hearsay would count twice.
 func (b *Book[ID]) Own() map[ID]Evidence { return maps.Clone(b.own) }
+
+// ReportGap is how long news waits before it is reported. All of a grid hears every report in full, so a long one is rarer.
+func (b *Book[ID]) ReportGap() time.Duration {
+	return min(max(time.Duration(len(b.own))*250*time.Millisecond, time.Second), 2*time.Minute)
+}
 
 // Hear replaces an adviser's report. What it says of itself, and impossible counts, are dropped.
 // It reports whether there was room for the adviser.

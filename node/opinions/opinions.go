@@ -23,8 +23,8 @@ import (
 
 const (
 	key = "evidence"
-	// A report goes out at most once in publishGap, and again after repeatEvery for those who joined late or missed it.
-	publishGap, repeatEvery = time.Second, 2 * time.Minute
+	// A report goes out again after repeatEvery, for those who joined late or missed it.
+	repeatEvery = 2 * time.Minute
 	// maxSubjects bounds a report, and maxName a name in it.
 	maxSubjects, maxName = 1024, 128
 )
@@ -176,7 +176,10 @@ func (s *Service) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-s.news:
-			overlay.Sleep(ctx, publishGap)
+			s.mu.Lock()
+			gap := s.book.ReportGap()
+			s.mu.Unlock()
+			overlay.Sleep(ctx, gap)
 		case <-repeat.C:
 		case next := <-s.grids:
 			if next == grid {

@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 }
 
 // patience is how long a test waits for anything.
-const patience = 90 * time.Second
+const patience = 3 * time.Minute
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {

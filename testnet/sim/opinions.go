@@ -15,8 +15,8 @@ import (
 // Gossip is a model: a report reaches all of a grid at once, by way of its super-peer, and is read when an opinion is needed.
 
 const (
-	publishGap, repeatEvery = time.Second, 2 * time.Minute
-	maxSubjects             = 1024
+	repeatEvery = 2 * time.Minute
+	maxSubjects = 1024
 	// judgeEvery is how often a node thinks about its super-peer.
 	judgeEvery = 5 * time.Second
 )
@@ -108,7 +108,7 @@ func (o *opinions) Observe(subject peer.ID, _ string, e trust.Evidence) {
 	if subject != o.life.id {
 		o.book.Observe(subject, e)
 		o.told = nil
-		o.publishing.by(o.life.now + publishGap)
+		o.publishing.by(o.life.now + o.book.ReportGap())
 	}
 }
 

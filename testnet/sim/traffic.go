@@ -20,7 +20,7 @@ const (
 	// beatBytes is a second of an idle link, and upkeepBytes a second of all else that an idle node does: keep-alives, relay slots, probes.
 	beatBytes, upkeepBytes = 100, 12
 	// A DHT walk ends with replicas peers, and takes parallel more for each hop on the way. Each answers with peerBytes for each of replicas others.
-	replicas, parallel, peerBytes = 8, 3, 70
+	replicas, parallel, peerBytes = 11, 3, 70
 	// gossipBytes is pubsub's envelope, and evidenceBytes one subject in a report.
 	gossipBytes, evidenceBytes = 200, 66
 	// The mesh takes in the standby and whoever else is connected, so that for each member a report is
