@@ -23,12 +23,13 @@ func trimWhileIdle(ctx context.Context) {
 		metrics.Read(sample)
 		return sample[0].Value.Uint64()
 	}
-	var trimmed uint64
-	for last := allocated(); overlay.Sleep(ctx, trimEvery); last = allocated() {
-		if now := allocated(); now-last < idleAllocation && now-trimmed > 4*idleAllocation {
+	// Sandboxes, links and the store close at their own times after work, so it trims at the first few idle looks and then seldom.
+	for idle, last := 0, allocated(); overlay.Sleep(ctx, trimEvery); last = allocated() {
+		if idle++; allocated()-last > idleAllocation {
+			idle = 0
+		} else if idle <= 4 || idle%24 == 0 {
 			debug.FreeOSMemory()
 			dropProgramPages()
-			trimmed = now
 		}
 	}
 }
