@@ -45,6 +45,7 @@ func NeedsOf(spec *job.Spec) *wire.Needs {
 		Resources: &wire.Resources{Cpus: int32(max(1, spec.CPUs)), Memory: int64(spec.Memory), Disk: int64(spec.Disk), Gpus: int32(spec.GPUs)},
 		Require:   spec.Require, Rank: spec.Rank, MinTrust: spec.MinTrust, Os: spec.OS, Arch: spec.Arch, Program: spec.Program,
 		Runtime: runtime, Network: spec.Network, Shares: spec.Use,
+		Qos: strings.TrimPrefix(spec.QoS, job.BestEffort), Priority: int32(spec.Priority), Tasks: int32(spec.Count()),
 	}
 }
 

@@ -124,7 +124,7 @@ func (d *Draft) Set(key, text string) error {
 }
 
 func (d *Draft) keys() readers {
-	return readers{
+	keys := readers{
 		"name":    one(into(&d.Name)),
 		"command": d.readCommand,
 		"shell":   one(into(&d.Shell)),
@@ -161,6 +161,10 @@ func (d *Draft) keys() readers {
 		"min_trust":  one(parsed(&d.MinTrust, parseFraction)),
 		"estimate":   one(d.Estimate.Set),
 	}
+	for _, more := range []readers{d.Service.keys(), d.Safety.keys(), d.gangKeys()} {
+		maps.Copy(keys, more)
+	}
+	return keys
 }
 
 func (d *Draft) readCommand(n *yaml.Node) error {

@@ -37,6 +37,8 @@ type Limits struct {
 	MinTrust float64 `json:"min_trust,omitempty"`
 	// Estimate is the author's guess at how long one task runs.
 	Estimate Duration `json:"estimate,omitempty"`
+	Service
+	Safety
 }
 
 // Spec is a job whose items are data. Once it has been validated, only its Name, Limits, OS, Arch and Program
@@ -59,6 +61,9 @@ type Spec struct {
 	Use     []string `json:"use,omitempty"`
 	// Checkpoint is a directory in the task. It is saved when the task exits with CheckpointStatus, and the next attempt starts with it.
 	Checkpoint string `json:"checkpoint,omitempty"`
+
+	// Gang, if set, has all the tasks run at the same time.
+	Gang *Gang `json:"gang,omitempty"`
 
 	// A job has either a Command, which no shell sees, or a Shell script.
 	Command []string          `json:"command,omitempty"`

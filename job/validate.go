@@ -61,13 +61,13 @@ func (l Limits) Validate() error {
 	case len(l.Require) > maxExpression || len(l.Rank) > maxExpression:
 		return fmt.Errorf("an expression may have at most %d bytes", maxExpression)
 	}
-	return nil
+	return cmp.Or(l.Service.validate(), l.Safety.validate())
 }
 
 // Validate checks the job and prepares it for Task. It must not run at the same time as any other method.
 func (s *Spec) Validate() error {
 	s.compiled = nil
-	if err := cmp.Or(s.Limits.Validate(), s.validateText(), s.validateRuntime(), s.validateItems()); err != nil {
+	if err := cmp.Or(s.Limits.Validate(), s.validateText(), s.validateRuntime(), s.validateGang(), s.validateItems()); err != nil {
 		return err
 	}
 	p, err := s.compile()

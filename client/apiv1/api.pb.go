@@ -11,7 +11,6 @@ package apiv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
@@ -448,128 +447,6 @@ func (x *Connection) GetRelayed() bool {
 	return false
 }
 
-type InviteRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Seven days if unset.
-	Expires       *durationpb.Duration `protobuf:"bytes,1,opt,name=expires,proto3" json:"expires,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *InviteRequest) Reset() {
-	*x = InviteRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *InviteRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*InviteRequest) ProtoMessage() {}
-
-func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
-func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *InviteRequest) GetExpires() *durationpb.Duration {
-	if x != nil {
-		return x.Expires
-	}
-	return nil
-}
-
-type Invitation struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Token     string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	Id        string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Expires   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
-	Addresses []string               `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	// Who will be able to use the addresses, as a sentence.
-	Audience      string `protobuf:"bytes,5,opt,name=audience,proto3" json:"audience,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Invitation) Reset() {
-	*x = Invitation{}
-	mi := &file_client_apiv1_api_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Invitation) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Invitation) ProtoMessage() {}
-
-func (x *Invitation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
-func (*Invitation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Invitation) GetToken() string {
-	if x != nil {
-		return x.Token
-	}
-	return ""
-}
-
-func (x *Invitation) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Invitation) GetExpires() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Expires
-	}
-	return nil
-}
-
-func (x *Invitation) GetAddresses() []string {
-	if x != nil {
-		return x.Addresses
-	}
-	return nil
-}
-
-func (x *Invitation) GetAudience() string {
-	if x != nil {
-		return x.Audience
-	}
-	return ""
-}
-
 type NodeRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A node's name or id. Revoke also takes an invite's id or token.
@@ -580,7 +457,7 @@ type NodeRef struct {
 
 func (x *NodeRef) Reset() {
 	*x = NodeRef{}
-	mi := &file_client_apiv1_api_proto_msgTypes[5]
+	mi := &file_client_apiv1_api_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +469,7 @@ func (x *NodeRef) String() string {
 func (*NodeRef) ProtoMessage() {}
 
 func (x *NodeRef) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[5]
+	mi := &file_client_apiv1_api_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +482,7 @@ func (x *NodeRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRef.ProtoReflect.Descriptor instead.
 func (*NodeRef) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{5}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeRef) GetNode() string {
@@ -627,7 +504,7 @@ type Revoked struct {
 
 func (x *Revoked) Reset() {
 	*x = Revoked{}
-	mi := &file_client_apiv1_api_proto_msgTypes[6]
+	mi := &file_client_apiv1_api_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +516,7 @@ func (x *Revoked) String() string {
 func (*Revoked) ProtoMessage() {}
 
 func (x *Revoked) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[6]
+	mi := &file_client_apiv1_api_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +529,7 @@ func (x *Revoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoked.ProtoReflect.Descriptor instead.
 func (*Revoked) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{6}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Revoked) GetId() string {
@@ -676,748 +553,6 @@ func (x *Revoked) GetNotes() []string {
 	return nil
 }
 
-type Node struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Role      string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
-	SuperPeer string                 `protobuf:"bytes,4,opt,name=super_peer,json=superPeer,proto3" json:"super_peer,omitempty"`
-	// "available", "busy" or "paused".
-	State     string            `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
-	Site      string            `protobuf:"bytes,6,opt,name=site,proto3" json:"site,omitempty"`
-	Os        string            `protobuf:"bytes,7,opt,name=os,proto3" json:"os,omitempty"`
-	Arch      string            `protobuf:"bytes,8,opt,name=arch,proto3" json:"arch,omitempty"`
-	Cpus      int32             `protobuf:"varint,9,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	Memory    int64             `protobuf:"varint,10,opt,name=memory,proto3" json:"memory,omitempty"`
-	Disk      int64             `protobuf:"varint,11,opt,name=disk,proto3" json:"disk,omitempty"`
-	Gpus      int32             `protobuf:"varint,12,opt,name=gpus,proto3" json:"gpus,omitempty"`
-	GpuMemory int64             `protobuf:"varint,13,opt,name=gpu_memory,json=gpuMemory,proto3" json:"gpu_memory,omitempty"`
-	Speed     float64           `protobuf:"fixed64,14,opt,name=speed,proto3" json:"speed,omitempty"`
-	Labels    map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Software  []string          `protobuf:"bytes,16,rep,name=software,proto3" json:"software,omitempty"`
-	Sandbox   string            `protobuf:"bytes,17,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	// The asking node's opinion of this one, from 0 to 1.
-	Trust    float64 `protobuf:"fixed64,18,opt,name=trust,proto3" json:"trust,omitempty"`
-	Rank     float64 `protobuf:"fixed64,19,opt,name=rank,proto3" json:"rank,omitempty"`
-	FreeCpus int32   `protobuf:"varint,20,opt,name=free_cpus,json=freeCpus,proto3" json:"free_cpus,omitempty"`
-	Reach    string  `protobuf:"bytes,21,opt,name=reach,proto3" json:"reach,omitempty"`
-	// The invite that it joined by; empty for the founder.
-	Invite   string   `protobuf:"bytes,22,opt,name=invite,proto3" json:"invite,omitempty"`
-	Keeper   bool     `protobuf:"varint,23,opt,name=keeper,proto3" json:"keeper,omitempty"`
-	Runtimes []string `protobuf:"bytes,24,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
-	Shares   []string `protobuf:"bytes,25,rep,name=shares,proto3" json:"shares,omitempty"`
-	// What a job with --network gets: "", "internet" or "lan".
-	Network       string  `protobuf:"bytes,26,opt,name=network,proto3" json:"network,omitempty"`
-	GpuName       string  `protobuf:"bytes,27,opt,name=gpu_name,json=gpuName,proto3" json:"gpu_name,omitempty"`
-	GpuDriver     string  `protobuf:"bytes,28,opt,name=gpu_driver,json=gpuDriver,proto3" json:"gpu_driver,omitempty"`
-	GpuCompute    float64 `protobuf:"fixed64,29,opt,name=gpu_compute,json=gpuCompute,proto3" json:"gpu_compute,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_client_apiv1_api_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *Node) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Node) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Node) GetRole() string {
-	if x != nil {
-		return x.Role
-	}
-	return ""
-}
-
-func (x *Node) GetSuperPeer() string {
-	if x != nil {
-		return x.SuperPeer
-	}
-	return ""
-}
-
-func (x *Node) GetState() string {
-	if x != nil {
-		return x.State
-	}
-	return ""
-}
-
-func (x *Node) GetSite() string {
-	if x != nil {
-		return x.Site
-	}
-	return ""
-}
-
-func (x *Node) GetOs() string {
-	if x != nil {
-		return x.Os
-	}
-	return ""
-}
-
-func (x *Node) GetArch() string {
-	if x != nil {
-		return x.Arch
-	}
-	return ""
-}
-
-func (x *Node) GetCpus() int32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Node) GetMemory() int64 {
-	if x != nil {
-		return x.Memory
-	}
-	return 0
-}
-
-func (x *Node) GetDisk() int64 {
-	if x != nil {
-		return x.Disk
-	}
-	return 0
-}
-
-func (x *Node) GetGpus() int32 {
-	if x != nil {
-		return x.Gpus
-	}
-	return 0
-}
-
-func (x *Node) GetGpuMemory() int64 {
-	if x != nil {
-		return x.GpuMemory
-	}
-	return 0
-}
-
-func (x *Node) GetSpeed() float64 {
-	if x != nil {
-		return x.Speed
-	}
-	return 0
-}
-
-func (x *Node) GetLabels() map[string]string {
-	if x != nil {
-		return x.Labels
-	}
-	return nil
-}
-
-func (x *Node) GetSoftware() []string {
-	if x != nil {
-		return x.Software
-	}
-	return nil
-}
-
-func (x *Node) GetSandbox() string {
-	if x != nil {
-		return x.Sandbox
-	}
-	return ""
-}
-
-func (x *Node) GetTrust() float64 {
-	if x != nil {
-		return x.Trust
-	}
-	return 0
-}
-
-func (x *Node) GetRank() float64 {
-	if x != nil {
-		return x.Rank
-	}
-	return 0
-}
-
-func (x *Node) GetFreeCpus() int32 {
-	if x != nil {
-		return x.FreeCpus
-	}
-	return 0
-}
-
-func (x *Node) GetReach() string {
-	if x != nil {
-		return x.Reach
-	}
-	return ""
-}
-
-func (x *Node) GetInvite() string {
-	if x != nil {
-		return x.Invite
-	}
-	return ""
-}
-
-func (x *Node) GetKeeper() bool {
-	if x != nil {
-		return x.Keeper
-	}
-	return false
-}
-
-func (x *Node) GetRuntimes() []string {
-	if x != nil {
-		return x.Runtimes
-	}
-	return nil
-}
-
-func (x *Node) GetShares() []string {
-	if x != nil {
-		return x.Shares
-	}
-	return nil
-}
-
-func (x *Node) GetNetwork() string {
-	if x != nil {
-		return x.Network
-	}
-	return ""
-}
-
-func (x *Node) GetGpuName() string {
-	if x != nil {
-		return x.GpuName
-	}
-	return ""
-}
-
-func (x *Node) GetGpuDriver() string {
-	if x != nil {
-		return x.GpuDriver
-	}
-	return ""
-}
-
-func (x *Node) GetGpuCompute() float64 {
-	if x != nil {
-		return x.GpuCompute
-	}
-	return 0
-}
-
-type FindRequest struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Require string                 `protobuf:"bytes,1,opt,name=require,proto3" json:"require,omitempty"`
-	Rank    string                 `protobuf:"bytes,2,opt,name=rank,proto3" json:"rank,omitempty"`
-	// No limit if 0.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FindRequest) Reset() {
-	*x = FindRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FindRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FindRequest) ProtoMessage() {}
-
-func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
-func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *FindRequest) GetRequire() string {
-	if x != nil {
-		return x.Require
-	}
-	return ""
-}
-
-func (x *FindRequest) GetRank() string {
-	if x != nil {
-		return x.Rank
-	}
-	return ""
-}
-
-func (x *FindRequest) GetLimit() int32 {
-	if x != nil {
-		return x.Limit
-	}
-	return 0
-}
-
-type Found struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Matches int32                  `protobuf:"varint,1,opt,name=matches,proto3" json:"matches,omitempty"`
-	MatchMs float64                `protobuf:"fixed64,2,opt,name=match_ms,json=matchMs,proto3" json:"match_ms,omitempty"`
-	Nodes   []*Node                `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// Grids that did not reply, so that the answer may be short.
-	SilentGrids   int32 `protobuf:"varint,4,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Found) Reset() {
-	*x = Found{}
-	mi := &file_client_apiv1_api_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Found) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Found) ProtoMessage() {}
-
-func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Found.ProtoReflect.Descriptor instead.
-func (*Found) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Found) GetMatches() int32 {
-	if x != nil {
-		return x.Matches
-	}
-	return 0
-}
-
-func (x *Found) GetMatchMs() float64 {
-	if x != nil {
-		return x.MatchMs
-	}
-	return 0
-}
-
-func (x *Found) GetNodes() []*Node {
-	if x != nil {
-		return x.Nodes
-	}
-	return nil
-}
-
-func (x *Found) GetSilentGrids() int32 {
-	if x != nil {
-		return x.SilentGrids
-	}
-	return 0
-}
-
-type Grid struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Site          string                 `protobuf:"bytes,3,opt,name=site,proto3" json:"site,omitempty"`
-	SuperPeer     string                 `protobuf:"bytes,4,opt,name=super_peer,json=superPeer,proto3" json:"super_peer,omitempty"`
-	SuperPeerName string                 `protobuf:"bytes,5,opt,name=super_peer_name,json=superPeerName,proto3" json:"super_peer_name,omitempty"`
-	Standby       string                 `protobuf:"bytes,6,opt,name=standby,proto3" json:"standby,omitempty"`
-	StandbyName   string                 `protobuf:"bytes,7,opt,name=standby_name,json=standbyName,proto3" json:"standby_name,omitempty"`
-	// Names, the super-peer's included.
-	Members       []string `protobuf:"bytes,8,rep,name=members,proto3" json:"members,omitempty"`
-	Cpus          int32    `protobuf:"varint,9,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	BusyCpus      int32    `protobuf:"varint,10,opt,name=busy_cpus,json=busyCpus,proto3" json:"busy_cpus,omitempty"`
-	Waiting       int64    `protobuf:"varint,11,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Grid) Reset() {
-	*x = Grid{}
-	mi := &file_client_apiv1_api_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Grid) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Grid) ProtoMessage() {}
-
-func (x *Grid) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Grid.ProtoReflect.Descriptor instead.
-func (*Grid) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Grid) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Grid) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *Grid) GetSite() string {
-	if x != nil {
-		return x.Site
-	}
-	return ""
-}
-
-func (x *Grid) GetSuperPeer() string {
-	if x != nil {
-		return x.SuperPeer
-	}
-	return ""
-}
-
-func (x *Grid) GetSuperPeerName() string {
-	if x != nil {
-		return x.SuperPeerName
-	}
-	return ""
-}
-
-func (x *Grid) GetStandby() string {
-	if x != nil {
-		return x.Standby
-	}
-	return ""
-}
-
-func (x *Grid) GetStandbyName() string {
-	if x != nil {
-		return x.StandbyName
-	}
-	return ""
-}
-
-func (x *Grid) GetMembers() []string {
-	if x != nil {
-		return x.Members
-	}
-	return nil
-}
-
-func (x *Grid) GetCpus() int32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Grid) GetBusyCpus() int32 {
-	if x != nil {
-		return x.BusyCpus
-	}
-	return 0
-}
-
-func (x *Grid) GetWaiting() int64 {
-	if x != nil {
-		return x.Waiting
-	}
-	return 0
-}
-
-type GridList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Grids         []*Grid                `protobuf:"bytes,1,rep,name=grids,proto3" json:"grids,omitempty"`
-	SilentGrids   int32                  `protobuf:"varint,2,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GridList) Reset() {
-	*x = GridList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GridList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GridList) ProtoMessage() {}
-
-func (x *GridList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GridList.ProtoReflect.Descriptor instead.
-func (*GridList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *GridList) GetGrids() []*Grid {
-	if x != nil {
-		return x.Grids
-	}
-	return nil
-}
-
-func (x *GridList) GetSilentGrids() int32 {
-	if x != nil {
-		return x.SilentGrids
-	}
-	return 0
-}
-
-type Opinion struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The expected value: belief + base_rate * uncertainty.
-	Trust       float64 `protobuf:"fixed64,3,opt,name=trust,proto3" json:"trust,omitempty"`
-	Belief      float64 `protobuf:"fixed64,4,opt,name=belief,proto3" json:"belief,omitempty"`
-	Disbelief   float64 `protobuf:"fixed64,5,opt,name=disbelief,proto3" json:"disbelief,omitempty"`
-	Uncertainty float64 `protobuf:"fixed64,6,opt,name=uncertainty,proto3" json:"uncertainty,omitempty"`
-	BaseRate    float64 `protobuf:"fixed64,7,opt,name=base_rate,json=baseRate,proto3" json:"base_rate,omitempty"`
-	// First-hand evidence.
-	Good float64 `protobuf:"fixed64,8,opt,name=good,proto3" json:"good,omitempty"`
-	Bad  float64 `protobuf:"fixed64,9,opt,name=bad,proto3" json:"bad,omitempty"`
-	// How many other nodes' reports went into the opinion.
-	Advisers      int32 `protobuf:"varint,10,opt,name=advisers,proto3" json:"advisers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Opinion) Reset() {
-	*x = Opinion{}
-	mi := &file_client_apiv1_api_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Opinion) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Opinion) ProtoMessage() {}
-
-func (x *Opinion) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Opinion.ProtoReflect.Descriptor instead.
-func (*Opinion) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *Opinion) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Opinion) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Opinion) GetTrust() float64 {
-	if x != nil {
-		return x.Trust
-	}
-	return 0
-}
-
-func (x *Opinion) GetBelief() float64 {
-	if x != nil {
-		return x.Belief
-	}
-	return 0
-}
-
-func (x *Opinion) GetDisbelief() float64 {
-	if x != nil {
-		return x.Disbelief
-	}
-	return 0
-}
-
-func (x *Opinion) GetUncertainty() float64 {
-	if x != nil {
-		return x.Uncertainty
-	}
-	return 0
-}
-
-func (x *Opinion) GetBaseRate() float64 {
-	if x != nil {
-		return x.BaseRate
-	}
-	return 0
-}
-
-func (x *Opinion) GetGood() float64 {
-	if x != nil {
-		return x.Good
-	}
-	return 0
-}
-
-func (x *Opinion) GetBad() float64 {
-	if x != nil {
-		return x.Bad
-	}
-	return 0
-}
-
-func (x *Opinion) GetAdvisers() int32 {
-	if x != nil {
-		return x.Advisers
-	}
-	return 0
-}
-
-type OpinionList struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Opinions      []*Opinion             `protobuf:"bytes,1,rep,name=opinions,proto3" json:"opinions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *OpinionList) Reset() {
-	*x = OpinionList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *OpinionList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*OpinionList) ProtoMessage() {}
-
-func (x *OpinionList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use OpinionList.ProtoReflect.Descriptor instead.
-func (*OpinionList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *OpinionList) GetOpinions() []*Opinion {
-	if x != nil {
-		return x.Opinions
-	}
-	return nil
-}
-
 type Check struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1431,7 +566,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +578,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +591,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Check) GetName() string {
@@ -1496,7 +631,7 @@ type CheckList struct {
 
 func (x *CheckList) Reset() {
 	*x = CheckList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +643,7 @@ func (x *CheckList) String() string {
 func (*CheckList) ProtoMessage() {}
 
 func (x *CheckList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +656,7 @@ func (x *CheckList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckList.ProtoReflect.Descriptor instead.
 func (*CheckList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CheckList) GetChecks() []*Check {
@@ -1540,7 +675,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +687,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +700,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JobRef) GetJob() string {
@@ -1590,7 +725,7 @@ type SubmitPart struct {
 
 func (x *SubmitPart) Reset() {
 	*x = SubmitPart{}
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +737,7 @@ func (x *SubmitPart) String() string {
 func (*SubmitPart) ProtoMessage() {}
 
 func (x *SubmitPart) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +750,7 @@ func (x *SubmitPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitPart.ProtoReflect.Descriptor instead.
 func (*SubmitPart) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SubmitPart) GetPart() isSubmitPart_Part {
@@ -1687,7 +822,7 @@ type SubmitHeader struct {
 
 func (x *SubmitHeader) Reset() {
 	*x = SubmitHeader{}
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +834,7 @@ func (x *SubmitHeader) String() string {
 func (*SubmitHeader) ProtoMessage() {}
 
 func (x *SubmitHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +847,7 @@ func (x *SubmitHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitHeader.ProtoReflect.Descriptor instead.
 func (*SubmitHeader) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SubmitHeader) GetSpec() string {
@@ -1744,7 +879,7 @@ type InputFile struct {
 
 func (x *InputFile) Reset() {
 	*x = InputFile{}
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +891,7 @@ func (x *InputFile) String() string {
 func (*InputFile) ProtoMessage() {}
 
 func (x *InputFile) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +904,7 @@ func (x *InputFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputFile.ProtoReflect.Descriptor instead.
 func (*InputFile) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InputFile) GetFile() *File {
@@ -1819,7 +954,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +966,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +979,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *File) GetPath() []byte {
@@ -1913,14 +1048,18 @@ type Job struct {
 	// Unset until the job has ended.
 	Finished *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=finished,proto3" json:"finished,omitempty"`
 	// The keeper's name, if another node owns the job.
-	Keeper        string `protobuf:"bytes,13,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	Keeper string `protobuf:"bytes,13,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	// What its user should be told, a line each. The list only grows.
+	Notices []string `protobuf:"bytes,14,rep,name=notices,proto3" json:"notices,omitempty"`
+	// The time left, in seconds; unset if it is not known.
+	Remaining     *float64 `protobuf:"fixed64,15,opt,name=remaining,proto3,oneof" json:"remaining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_client_apiv1_api_proto_msgTypes[21]
+	mi := &file_client_apiv1_api_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +1071,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[21]
+	mi := &file_client_apiv1_api_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +1084,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{21}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Job) GetId() string {
@@ -2039,6 +1178,20 @@ func (x *Job) GetKeeper() string {
 	return ""
 }
 
+func (x *Job) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+func (x *Job) GetRemaining() float64 {
+	if x != nil && x.Remaining != nil {
+		return *x.Remaining
+	}
+	return 0
+}
+
 type JobList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Jobs          []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -2048,7 +1201,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[22]
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +1213,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[22]
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +1226,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{22}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -2115,7 +1268,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_client_apiv1_api_proto_msgTypes[23]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +1280,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[23]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +1293,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{23}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -2278,7 +1431,7 @@ type TaskList struct {
 
 func (x *TaskList) Reset() {
 	*x = TaskList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[24]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +1443,7 @@ func (x *TaskList) String() string {
 func (*TaskList) ProtoMessage() {}
 
 func (x *TaskList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[24]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +1456,7 @@ func (x *TaskList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskList.ProtoReflect.Descriptor instead.
 func (*TaskList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{24}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TaskList) GetTasks() []*Task {
@@ -2333,7 +1486,7 @@ type ResultsRequest struct {
 
 func (x *ResultsRequest) Reset() {
 	*x = ResultsRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[25]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +1498,7 @@ func (x *ResultsRequest) String() string {
 func (*ResultsRequest) ProtoMessage() {}
 
 func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[25]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +1511,7 @@ func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultsRequest.ProtoReflect.Descriptor instead.
 func (*ResultsRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{25}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ResultsRequest) GetJob() string {
@@ -2422,7 +1575,7 @@ type ResultPart struct {
 
 func (x *ResultPart) Reset() {
 	*x = ResultPart{}
-	mi := &file_client_apiv1_api_proto_msgTypes[26]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +1587,7 @@ func (x *ResultPart) String() string {
 func (*ResultPart) ProtoMessage() {}
 
 func (x *ResultPart) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[26]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +1600,7 @@ func (x *ResultPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultPart.ProtoReflect.Descriptor instead.
 func (*ResultPart) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{26}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResultPart) GetIndex() int64 {
@@ -2572,7 +1725,7 @@ type ResultBatch struct {
 
 func (x *ResultBatch) Reset() {
 	*x = ResultBatch{}
-	mi := &file_client_apiv1_api_proto_msgTypes[27]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +1737,7 @@ func (x *ResultBatch) String() string {
 func (*ResultBatch) ProtoMessage() {}
 
 func (x *ResultBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[27]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +1750,7 @@ func (x *ResultBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultBatch.ProtoReflect.Descriptor instead.
 func (*ResultBatch) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{27}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResultBatch) GetSpec() string {
@@ -2632,7 +1785,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +1797,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[28]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +1810,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{28}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -2674,155 +1827,6 @@ func (x *WhyRequest) GetQuick() bool {
 	return false
 }
 
-type Explanation struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Nodes asked about, and those among them that meet every need.
-	Nodes       int32     `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
-	Matches     int32     `protobuf:"varint,2,opt,name=matches,proto3" json:"matches,omitempty"`
-	Clauses     []*Clause `protobuf:"bytes,3,rep,name=clauses,proto3" json:"clauses,omitempty"`
-	SilentGrids int32     `protobuf:"varint,4,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
-	// The cause in one sentence, when no node matches.
-	Summary string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
-	// Why nodes that match are being passed over.
-	Setbacks      []string `protobuf:"bytes,6,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Explanation) Reset() {
-	*x = Explanation{}
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Explanation) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Explanation) ProtoMessage() {}
-
-func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[29]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
-func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{29}
-}
-
-func (x *Explanation) GetNodes() int32 {
-	if x != nil {
-		return x.Nodes
-	}
-	return 0
-}
-
-func (x *Explanation) GetMatches() int32 {
-	if x != nil {
-		return x.Matches
-	}
-	return 0
-}
-
-func (x *Explanation) GetClauses() []*Clause {
-	if x != nil {
-		return x.Clauses
-	}
-	return nil
-}
-
-func (x *Explanation) GetSilentGrids() int32 {
-	if x != nil {
-		return x.SilentGrids
-	}
-	return 0
-}
-
-func (x *Explanation) GetSummary() string {
-	if x != nil {
-		return x.Summary
-	}
-	return ""
-}
-
-func (x *Explanation) GetSetbacks() []string {
-	if x != nil {
-		return x.Setbacks
-	}
-	return nil
-}
-
-type Clause struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// How many nodes pass it.
-	Passed int32 `protobuf:"varint,2,opt,name=passed,proto3" json:"passed,omitempty"`
-	// The nearest offer, when none does.
-	Nearest       string `protobuf:"bytes,3,opt,name=nearest,proto3" json:"nearest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Clause) Reset() {
-	*x = Clause{}
-	mi := &file_client_apiv1_api_proto_msgTypes[30]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Clause) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Clause) ProtoMessage() {}
-
-func (x *Clause) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[30]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Clause.ProtoReflect.Descriptor instead.
-func (*Clause) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{30}
-}
-
-func (x *Clause) GetText() string {
-	if x != nil {
-		return x.Text
-	}
-	return ""
-}
-
-func (x *Clause) GetPassed() int32 {
-	if x != nil {
-		return x.Passed
-	}
-	return 0
-}
-
-func (x *Clause) GetNearest() string {
-	if x != nil {
-		return x.Nearest
-	}
-	return ""
-}
-
 type RetryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -2834,7 +1838,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[31]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +1850,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[31]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +1863,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{31}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RetryRequest) GetJob() string {
@@ -2880,7 +1884,7 @@ var File_client_apiv1_api_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x06\n" +
+	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x17client/apiv1/find.proto\x1a\x18client/apiv1/trust.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2927,100 +1931,13 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"Connection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\arelayed\x18\x03 \x01(\bR\arelayed\"D\n" +
-	"\rInviteRequest\x123\n" +
-	"\aexpires\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\aexpires\"\xa2\x01\n" +
-	"\n" +
-	"Invitation\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\x124\n" +
-	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1c\n" +
-	"\taddresses\x18\x04 \x03(\tR\taddresses\x12\x1a\n" +
-	"\baudience\x18\x05 \x01(\tR\baudience\"\x1d\n" +
+	"\arelayed\x18\x03 \x01(\bR\arelayed\"\x1d\n" +
 	"\aNodeRef\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\"E\n" +
 	"\aRevoked\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x14\n" +
-	"\x05notes\x18\x03 \x03(\tR\x05notes\"\x96\x06\n" +
-	"\x04Node\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04role\x18\x03 \x01(\tR\x04role\x12\x1d\n" +
-	"\n" +
-	"super_peer\x18\x04 \x01(\tR\tsuperPeer\x12\x14\n" +
-	"\x05state\x18\x05 \x01(\tR\x05state\x12\x12\n" +
-	"\x04site\x18\x06 \x01(\tR\x04site\x12\x0e\n" +
-	"\x02os\x18\a \x01(\tR\x02os\x12\x12\n" +
-	"\x04arch\x18\b \x01(\tR\x04arch\x12\x12\n" +
-	"\x04cpus\x18\t \x01(\x05R\x04cpus\x12\x16\n" +
-	"\x06memory\x18\n" +
-	" \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04disk\x18\v \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\f \x01(\x05R\x04gpus\x12\x1d\n" +
-	"\n" +
-	"gpu_memory\x18\r \x01(\x03R\tgpuMemory\x12\x14\n" +
-	"\x05speed\x18\x0e \x01(\x01R\x05speed\x129\n" +
-	"\x06labels\x18\x0f \x03(\v2!.peergrid.api.v1.Node.LabelsEntryR\x06labels\x12\x1a\n" +
-	"\bsoftware\x18\x10 \x03(\tR\bsoftware\x12\x18\n" +
-	"\asandbox\x18\x11 \x01(\tR\asandbox\x12\x14\n" +
-	"\x05trust\x18\x12 \x01(\x01R\x05trust\x12\x12\n" +
-	"\x04rank\x18\x13 \x01(\x01R\x04rank\x12\x1b\n" +
-	"\tfree_cpus\x18\x14 \x01(\x05R\bfreeCpus\x12\x14\n" +
-	"\x05reach\x18\x15 \x01(\tR\x05reach\x12\x16\n" +
-	"\x06invite\x18\x16 \x01(\tR\x06invite\x12\x16\n" +
-	"\x06keeper\x18\x17 \x01(\bR\x06keeper\x12\x1a\n" +
-	"\bruntimes\x18\x18 \x03(\tR\bruntimes\x12\x16\n" +
-	"\x06shares\x18\x19 \x03(\tR\x06shares\x12\x18\n" +
-	"\anetwork\x18\x1a \x01(\tR\anetwork\x12\x19\n" +
-	"\bgpu_name\x18\x1b \x01(\tR\agpuName\x12\x1d\n" +
-	"\n" +
-	"gpu_driver\x18\x1c \x01(\tR\tgpuDriver\x12\x1f\n" +
-	"\vgpu_compute\x18\x1d \x01(\x01R\n" +
-	"gpuCompute\x1a9\n" +
-	"\vLabelsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
-	"\vFindRequest\x12\x18\n" +
-	"\arequire\x18\x01 \x01(\tR\arequire\x12\x12\n" +
-	"\x04rank\x18\x02 \x01(\tR\x04rank\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"\x8c\x01\n" +
-	"\x05Found\x12\x18\n" +
-	"\amatches\x18\x01 \x01(\x05R\amatches\x12\x19\n" +
-	"\bmatch_ms\x18\x02 \x01(\x01R\amatchMs\x12+\n" +
-	"\x05nodes\x18\x03 \x03(\v2\x15.peergrid.api.v1.NodeR\x05nodes\x12!\n" +
-	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\"\xa9\x02\n" +
-	"\x04Grid\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
-	"\x04site\x18\x03 \x01(\tR\x04site\x12\x1d\n" +
-	"\n" +
-	"super_peer\x18\x04 \x01(\tR\tsuperPeer\x12&\n" +
-	"\x0fsuper_peer_name\x18\x05 \x01(\tR\rsuperPeerName\x12\x18\n" +
-	"\astandby\x18\x06 \x01(\tR\astandby\x12!\n" +
-	"\fstandby_name\x18\a \x01(\tR\vstandbyName\x12\x18\n" +
-	"\amembers\x18\b \x03(\tR\amembers\x12\x12\n" +
-	"\x04cpus\x18\t \x01(\x05R\x04cpus\x12\x1b\n" +
-	"\tbusy_cpus\x18\n" +
-	" \x01(\x05R\bbusyCpus\x12\x18\n" +
-	"\awaiting\x18\v \x01(\x03R\awaiting\"Z\n" +
-	"\bGridList\x12+\n" +
-	"\x05grids\x18\x01 \x03(\v2\x15.peergrid.api.v1.GridR\x05grids\x12!\n" +
-	"\fsilent_grids\x18\x02 \x01(\x05R\vsilentGrids\"\xfa\x01\n" +
-	"\aOpinion\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05trust\x18\x03 \x01(\x01R\x05trust\x12\x16\n" +
-	"\x06belief\x18\x04 \x01(\x01R\x06belief\x12\x1c\n" +
-	"\tdisbelief\x18\x05 \x01(\x01R\tdisbelief\x12 \n" +
-	"\vuncertainty\x18\x06 \x01(\x01R\vuncertainty\x12\x1b\n" +
-	"\tbase_rate\x18\a \x01(\x01R\bbaseRate\x12\x12\n" +
-	"\x04good\x18\b \x01(\x01R\x04good\x12\x10\n" +
-	"\x03bad\x18\t \x01(\x01R\x03bad\x12\x1a\n" +
-	"\badvisers\x18\n" +
-	" \x01(\x05R\badvisers\"C\n" +
-	"\vOpinionList\x124\n" +
-	"\bopinions\x18\x01 \x03(\v2\x18.peergrid.api.v1.OpinionR\bopinions\"a\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes\"a\n" +
 	"\x05Check\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
@@ -3051,7 +1968,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x12modified_unix_nano\x18\x04 \x01(\x03R\x10modifiedUnixNano\x12\x12\n" +
 	"\x04link\x18\x05 \x01(\fR\x04link\x12\x10\n" +
 	"\x03dir\x18\x06 \x01(\bR\x03dir\x12\x12\n" +
-	"\x04hash\x18\a \x01(\fR\x04hash\"\xf7\x02\n" +
+	"\x04hash\x18\a \x01(\fR\x04hash\"\xc2\x03\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3066,7 +1983,11 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	" \x01(\x05R\tcancelled\x128\n" +
 	"\tsubmitted\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tsubmitted\x126\n" +
 	"\bfinished\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bfinished\x12\x16\n" +
-	"\x06keeper\x18\r \x01(\tR\x06keeper\"3\n" +
+	"\x06keeper\x18\r \x01(\tR\x06keeper\x12\x18\n" +
+	"\anotices\x18\x0e \x03(\tR\anotices\x12!\n" +
+	"\tremaining\x18\x0f \x01(\x01H\x00R\tremaining\x88\x01\x01B\f\n" +
+	"\n" +
+	"_remaining\"3\n" +
 	"\aJobList\x12(\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x14.peergrid.api.v1.JobR\x04jobs\"\x8f\x04\n" +
 	"\x04Task\x12\x14\n" +
@@ -3120,18 +2041,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\n" +
 	"WhyRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
-	"\x05quick\x18\x02 \x01(\bR\x05quick\"\xc9\x01\n" +
-	"\vExplanation\x12\x14\n" +
-	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
-	"\amatches\x18\x02 \x01(\x05R\amatches\x121\n" +
-	"\aclauses\x18\x03 \x03(\v2\x17.peergrid.api.v1.ClauseR\aclauses\x12!\n" +
-	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\x12\x18\n" +
-	"\asummary\x18\x05 \x01(\tR\asummary\x12\x1a\n" +
-	"\bsetbacks\x18\x06 \x03(\tR\bsetbacks\"N\n" +
-	"\x06Clause\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
-	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x18\n" +
-	"\anearest\x18\x03 \x01(\tR\anearest\"8\n" +
+	"\x05quick\x18\x02 \x01(\bR\x05quick\"8\n" +
 	"\fRetryRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
 	"\x06limits\x18\x02 \x01(\tR\x06limits2\xbb\x05\n" +
@@ -3172,115 +2082,103 @@ func file_client_apiv1_api_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_api_proto_rawDescData
 }
 
-var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_client_apiv1_api_proto_goTypes = []any{
 	(*NodeStatus)(nil),            // 0: peergrid.api.v1.NodeStatus
 	(*Work)(nil),                  // 1: peergrid.api.v1.Work
 	(*Connection)(nil),            // 2: peergrid.api.v1.Connection
-	(*InviteRequest)(nil),         // 3: peergrid.api.v1.InviteRequest
-	(*Invitation)(nil),            // 4: peergrid.api.v1.Invitation
-	(*NodeRef)(nil),               // 5: peergrid.api.v1.NodeRef
-	(*Revoked)(nil),               // 6: peergrid.api.v1.Revoked
-	(*Node)(nil),                  // 7: peergrid.api.v1.Node
-	(*FindRequest)(nil),           // 8: peergrid.api.v1.FindRequest
-	(*Found)(nil),                 // 9: peergrid.api.v1.Found
-	(*Grid)(nil),                  // 10: peergrid.api.v1.Grid
-	(*GridList)(nil),              // 11: peergrid.api.v1.GridList
-	(*Opinion)(nil),               // 12: peergrid.api.v1.Opinion
-	(*OpinionList)(nil),           // 13: peergrid.api.v1.OpinionList
-	(*Check)(nil),                 // 14: peergrid.api.v1.Check
-	(*CheckList)(nil),             // 15: peergrid.api.v1.CheckList
-	(*JobRef)(nil),                // 16: peergrid.api.v1.JobRef
-	(*SubmitPart)(nil),            // 17: peergrid.api.v1.SubmitPart
-	(*SubmitHeader)(nil),          // 18: peergrid.api.v1.SubmitHeader
-	(*InputFile)(nil),             // 19: peergrid.api.v1.InputFile
-	(*File)(nil),                  // 20: peergrid.api.v1.File
-	(*Job)(nil),                   // 21: peergrid.api.v1.Job
-	(*JobList)(nil),               // 22: peergrid.api.v1.JobList
-	(*Task)(nil),                  // 23: peergrid.api.v1.Task
-	(*TaskList)(nil),              // 24: peergrid.api.v1.TaskList
-	(*ResultsRequest)(nil),        // 25: peergrid.api.v1.ResultsRequest
-	(*ResultPart)(nil),            // 26: peergrid.api.v1.ResultPart
-	(*ResultBatch)(nil),           // 27: peergrid.api.v1.ResultBatch
-	(*WhyRequest)(nil),            // 28: peergrid.api.v1.WhyRequest
-	(*Explanation)(nil),           // 29: peergrid.api.v1.Explanation
-	(*Clause)(nil),                // 30: peergrid.api.v1.Clause
-	(*RetryRequest)(nil),          // 31: peergrid.api.v1.RetryRequest
-	nil,                           // 32: peergrid.api.v1.Node.LabelsEntry
-	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 35: google.protobuf.Empty
+	(*NodeRef)(nil),               // 3: peergrid.api.v1.NodeRef
+	(*Revoked)(nil),               // 4: peergrid.api.v1.Revoked
+	(*Check)(nil),                 // 5: peergrid.api.v1.Check
+	(*CheckList)(nil),             // 6: peergrid.api.v1.CheckList
+	(*JobRef)(nil),                // 7: peergrid.api.v1.JobRef
+	(*SubmitPart)(nil),            // 8: peergrid.api.v1.SubmitPart
+	(*SubmitHeader)(nil),          // 9: peergrid.api.v1.SubmitHeader
+	(*InputFile)(nil),             // 10: peergrid.api.v1.InputFile
+	(*File)(nil),                  // 11: peergrid.api.v1.File
+	(*Job)(nil),                   // 12: peergrid.api.v1.Job
+	(*JobList)(nil),               // 13: peergrid.api.v1.JobList
+	(*Task)(nil),                  // 14: peergrid.api.v1.Task
+	(*TaskList)(nil),              // 15: peergrid.api.v1.TaskList
+	(*ResultsRequest)(nil),        // 16: peergrid.api.v1.ResultsRequest
+	(*ResultPart)(nil),            // 17: peergrid.api.v1.ResultPart
+	(*ResultBatch)(nil),           // 18: peergrid.api.v1.ResultBatch
+	(*WhyRequest)(nil),            // 19: peergrid.api.v1.WhyRequest
+	(*RetryRequest)(nil),          // 20: peergrid.api.v1.RetryRequest
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 22: google.protobuf.Empty
+	(*InviteRequest)(nil),         // 23: peergrid.api.v1.InviteRequest
+	(*FindRequest)(nil),           // 24: peergrid.api.v1.FindRequest
+	(*Invitation)(nil),            // 25: peergrid.api.v1.Invitation
+	(*Node)(nil),                  // 26: peergrid.api.v1.Node
+	(*Found)(nil),                 // 27: peergrid.api.v1.Found
+	(*GridList)(nil),              // 28: peergrid.api.v1.GridList
+	(*OpinionList)(nil),           // 29: peergrid.api.v1.OpinionList
+	(*Explanation)(nil),           // 30: peergrid.api.v1.Explanation
 }
 var file_client_apiv1_api_proto_depIdxs = []int32{
 	2,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
 	1,  // 1: peergrid.api.v1.NodeStatus.work:type_name -> peergrid.api.v1.Work
-	33, // 2: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
-	34, // 3: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
-	32, // 4: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
-	7,  // 5: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
-	10, // 6: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
-	12, // 7: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
-	14, // 8: peergrid.api.v1.CheckList.checks:type_name -> peergrid.api.v1.Check
-	18, // 9: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
-	19, // 10: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
-	20, // 11: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
-	34, // 12: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	34, // 13: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
-	21, // 14: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
-	34, // 15: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
-	34, // 16: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
-	23, // 17: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
-	20, // 18: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
-	23, // 19: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
-	26, // 20: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
-	30, // 21: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
-	35, // 22: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
-	35, // 23: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
-	35, // 24: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
-	35, // 25: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
-	3,  // 26: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
-	5,  // 27: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
-	5,  // 28: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
-	8,  // 29: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
-	35, // 30: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
-	35, // 31: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
-	35, // 32: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
-	17, // 33: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
-	35, // 34: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
-	16, // 35: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
-	16, // 36: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
-	16, // 37: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
-	25, // 38: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
-	28, // 39: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
-	16, // 40: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
-	31, // 41: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
-	16, // 42: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
-	0,  // 43: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
-	35, // 44: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
-	0,  // 45: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
-	0,  // 46: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
-	4,  // 47: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
-	6,  // 48: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
-	7,  // 49: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
-	9,  // 50: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
-	11, // 51: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
-	13, // 52: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
-	15, // 53: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
-	21, // 54: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
-	22, // 55: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
-	21, // 56: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
-	21, // 57: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
-	24, // 58: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
-	27, // 59: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
-	29, // 60: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
-	21, // 61: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
-	21, // 62: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
-	21, // 63: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
-	43, // [43:64] is the sub-list for method output_type
-	22, // [22:43] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	5,  // 2: peergrid.api.v1.CheckList.checks:type_name -> peergrid.api.v1.Check
+	9,  // 3: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
+	10, // 4: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
+	11, // 5: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
+	21, // 6: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	21, // 7: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
+	12, // 8: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
+	21, // 9: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
+	21, // 10: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
+	14, // 11: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
+	11, // 12: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
+	14, // 13: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
+	17, // 14: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
+	22, // 15: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
+	22, // 16: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
+	22, // 17: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
+	22, // 18: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
+	23, // 19: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
+	3,  // 20: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
+	3,  // 21: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
+	24, // 22: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
+	22, // 23: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
+	22, // 24: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
+	22, // 25: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
+	8,  // 26: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
+	22, // 27: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
+	7,  // 28: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
+	7,  // 29: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
+	7,  // 30: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
+	16, // 31: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
+	19, // 32: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
+	7,  // 33: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
+	20, // 34: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
+	7,  // 35: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
+	0,  // 36: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
+	22, // 37: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
+	0,  // 38: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
+	0,  // 39: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
+	25, // 40: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
+	4,  // 41: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
+	26, // 42: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
+	27, // 43: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
+	28, // 44: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
+	29, // 45: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
+	6,  // 46: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
+	12, // 47: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
+	13, // 48: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
+	12, // 49: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
+	12, // 50: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
+	15, // 51: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
+	18, // 52: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
+	30, // 53: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
+	12, // 54: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
+	12, // 55: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
+	12, // 56: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
+	36, // [36:57] is the sub-list for method output_type
+	15, // [15:36] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_client_apiv1_api_proto_init() }
@@ -3288,14 +2186,17 @@ func file_client_apiv1_api_proto_init() {
 	if File_client_apiv1_api_proto != nil {
 		return
 	}
-	file_client_apiv1_api_proto_msgTypes[17].OneofWrappers = []any{
+	file_client_apiv1_find_proto_init()
+	file_client_apiv1_trust_proto_init()
+	file_client_apiv1_api_proto_msgTypes[8].OneofWrappers = []any{
 		(*SubmitPart_Header)(nil),
 		(*SubmitPart_File)(nil),
 		(*SubmitPart_Data)(nil),
 	}
-	file_client_apiv1_api_proto_msgTypes[23].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[25].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[26].OneofWrappers = []any{
+	file_client_apiv1_api_proto_msgTypes[12].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[14].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[16].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[17].OneofWrappers = []any{
 		(*ResultPart_Stdout)(nil),
 		(*ResultPart_Stderr)(nil),
 		(*ResultPart_File)(nil),
@@ -3309,7 +2210,7 @@ func file_client_apiv1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_api_proto_rawDesc), len(file_client_apiv1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

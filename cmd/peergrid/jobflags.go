@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -37,7 +38,7 @@ var (
 		{"stdout", "write the tasks' stdout to `FILE`, which may hold placeholders"},
 		{"stderr", "write the tasks' stderr to `FILE`, which may hold placeholders"},
 	}
-	limitFlags = [][2]string{
+	limitFlags = slices.Concat([][2]string{
 		{"cpus", "`N` cores for each task (default 1)"},
 		{"memory", "`SIZE` of memory that each task needs, such as 8G (default none set aside)"},
 		{"disk", "`SIZE` of disk that each task needs (default none set aside)"},
@@ -50,7 +51,7 @@ var (
 		{"rank", "prefer the workers for which `EXPR` is highest"},
 		{"min-trust", "use only workers that this node trusts at least to a `LEVEL` from 0 to 1 (default 0)"},
 		{"estimate", "the `TIME` that one task is likely to take, as a hint to the scheduler"},
-	}
+	}, serviceFlags, safetyFlags)
 )
 
 // jobFlags are the settings of a command line, in order.
@@ -80,13 +81,12 @@ func (f jobFlags) limits() (string, error) {
 		}
 		set[strings.ReplaceAll(s.key, "-", "_")] = nil
 	}
-	all := map[string]any{
-		"cpus": d.CPUs, "memory": d.Memory, "disk": d.Disk, "timeout": d.Timeout, "retries": d.Retries,
-		"require": d.Require, "rank": d.Rank, "min_trust": d.MinTrust, "estimate": d.Estimate,
-		"gpus": d.GPUs, "processes": d.Processes, "max_output": d.MaxOutput,
-	}
-	for key := range set {
-		set[key] = all[key]
+	limits := reflect.ValueOf(d.Limits)
+	for _, field := range reflect.VisibleFields(limits.Type()) {
+		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if _, given := set[key]; given {
+			set[key] = limits.FieldByIndex(field.Index).Interface()
+		}
 	}
 	data, err := json.Marshal(set)
 	return string(data), err

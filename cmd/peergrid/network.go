@@ -6,82 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/peergrid/peergrid/client/apiv1"
-	"github.com/peergrid/peergrid/job"
 )
-
-func inviteCommand(a *app) *cobra.Command {
-	expires := job.Duration(7 * 24 * time.Hour)
-	cmd := &cobra.Command{
-		Use:     "invite",
-		Short:   "Print a token with which machines can join the network",
-		Long:    "Print a token with which any number of machines can join the network until it expires. Keep it as you would a password.",
-		Example: "  peergrid invite --expires 1d\n  peergrid up -d --join TOKEN   # on the other machine",
-		Args:    operands,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if expires == 0 {
-				return usageError("--expires needs a time above 0, such as 2h or 30d")
-			}
-			invitation, err := a.client().Node.Invite(cmd.Context(), &apiv1.InviteRequest{Expires: durationpb.New(time.Duration(expires))})
-			if err != nil {
-				return err
-			}
-			if err := a.report(invitation, "%s", invitation.Token); err != nil {
-				return err
-			}
-			a.say("invite %s is valid until %s; join with 'peergrid up -d --join TOKEN'", invitation.Id, when(invitation.Expires))
-			if invitation.Audience != "" {
-				a.say("%s", invitation.Audience)
-			}
-			return nil
-		},
-	}
-	cmd.Flags().Var(&expires, "expires", "how much `TIME` there is to use the token")
-	return cmd
-}
-
-func revokeCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "revoke NODE",
-		Short:   "Expel a node, or an invite and all that joined by it",
-		Long:    "Expel a node, given by its name or id. Given an invite's id or token, expel every node that joined by it.",
-		Example: "  peergrid revoke old-laptop",
-		Args:    operands,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			revoked, err := a.client().Node.Revoke(cmd.Context(), &apiv1.NodeRef{Node: args[0]})
-			if err != nil {
-				return err
-			}
-			err = a.report(revoked, "revoked %s; now out of the network: %s", revoked.Id, cmp.Or(strings.Join(revoked.Nodes, ", "), "no node that was online"))
-			for _, note := range revoked.Notes {
-				a.say("%s", note)
-			}
-			return err
-		},
-	}
-}
-
-func adminCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "admin NODE",
-		Short:   "Let another node invite and revoke",
-		Long:    "Let a node, given by its name or id, invite and revoke. Only the network's founder can do this.",
-		Example: "  peergrid admin lab-server",
-		Args:    operands,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			node, err := a.client().Node.NameAdmin(cmd.Context(), &apiv1.NodeRef{Node: args[0]})
-			if err != nil {
-				return err
-			}
-			return a.report(node, "%s can now invite and revoke", cmp.Or(node.Name, node.Id))
-		},
-	}
-}
 
 func nodesCommand(a *app) *cobra.Command {
 	return &cobra.Command{
@@ -188,29 +117,6 @@ func gridsCommand(a *app) *cobra.Command {
 			header := []any{"SUPER-PEER", "STANDBY", "SITE", "EPOCH", "CPUS", "BUSY", "WAITING", "MEMBERS"}
 			return printList(a, list.Grids, header, func(g *apiv1.Grid) []any {
 				return []any{cmp.Or(g.SuperPeerName, g.SuperPeer), cmp.Or(g.StandbyName, g.Standby), g.Site, g.Epoch, g.Cpus, g.BusyCpus, g.Waiting, some(g.Members)}
-			})
-		},
-	}
-}
-
-func trustCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "trust",
-		Short: "List this node's opinions of the others",
-		Long: `List this node's opinions of the others. TRUST, from 0 to 1, is what --min-trust compares.
-GOOD and BAD are first-hand evidence, and ADVISERS counts the nodes whose reports were added to it.`,
-		Args: operands,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			list, err := a.client().Node.Trust(cmd.Context(), nil)
-			if err != nil {
-				return err
-			}
-			header := []any{"NAME", "TRUST", "BELIEF", "DISBELIEF", "UNCERTAINTY", "GOOD", "BAD", "ADVISERS", "ID"}
-			return printList(a, list.Opinions, header, func(o *apiv1.Opinion) []any {
-				return []any{
-					o.Name, decimal(o.Trust), decimal(o.Belief), decimal(o.Disbelief), decimal(o.Uncertainty),
-					fmt.Sprintf("%.1f", o.Good), fmt.Sprintf("%.1f", o.Bad), o.Advisers, o.Id,
-				}
 			})
 		},
 	}

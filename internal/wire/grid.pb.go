@@ -215,529 +215,6 @@ func (x *Card) GetRestsOn() [][]byte {
 	return nil
 }
 
-type Resources struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cpus          int32                  `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	Memory        int64                  `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
-	Disk          int64                  `protobuf:"varint,3,opt,name=disk,proto3" json:"disk,omitempty"`
-	Gpus          int32                  `protobuf:"varint,4,opt,name=gpus,proto3" json:"gpus,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Resources) Reset() {
-	*x = Resources{}
-	mi := &file_internal_wire_grid_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Resources) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Resources) ProtoMessage() {}
-
-func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Resources.ProtoReflect.Descriptor instead.
-func (*Resources) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Resources) GetCpus() int32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Resources) GetMemory() int64 {
-	if x != nil {
-		return x.Memory
-	}
-	return 0
-}
-
-func (x *Resources) GetDisk() int64 {
-	if x != nil {
-		return x.Disk
-	}
-	return 0
-}
-
-func (x *Resources) GetGpus() int32 {
-	if x != nil {
-		return x.Gpus
-	}
-	return 0
-}
-
-// Ad is a worker's signed description.
-type Ad struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Version  *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	Name     string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Site     string                 `protobuf:"bytes,3,opt,name=site,proto3" json:"site,omitempty"`
-	Os       string                 `protobuf:"bytes,4,opt,name=os,proto3" json:"os,omitempty"`
-	Arch     string                 `protobuf:"bytes,5,opt,name=arch,proto3" json:"arch,omitempty"`
-	Lends    *Resources             `protobuf:"bytes,6,opt,name=lends,proto3" json:"lends,omitempty"`
-	Speed    float64                `protobuf:"fixed64,7,opt,name=speed,proto3" json:"speed,omitempty"`
-	Labels   map[string]string      `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Software []string               `protobuf:"bytes,9,rep,name=software,proto3" json:"software,omitempty"`
-	// A Bloom filter of every program on a task's PATH.
-	Programs []byte `protobuf:"bytes,10,opt,name=programs,proto3" json:"programs,omitempty"`
-	Sandbox  string `protobuf:"bytes,11,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	// Why it runs only its own jobs; empty if it serves the network.
-	Closed string `protobuf:"bytes,12,opt,name=closed,proto3" json:"closed,omitempty"`
-	// It runs nothing, its own jobs neither.
-	Paused bool `protobuf:"varint,13,opt,name=paused,proto3" json:"paused,omitempty"`
-	// If any are listed, the only other nodes that it serves.
-	Serves [][]byte `protobuf:"bytes,14,rep,name=serves,proto3" json:"serves,omitempty"`
-	// The runtimes that it offers others. Its own jobs may also be native.
-	Runtimes []string `protobuf:"bytes,15,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
-	// What it gives a job that asks for a network: "", "internet" or "lan".
-	Network string   `protobuf:"bytes,16,opt,name=network,proto3" json:"network,omitempty"`
-	Shares  []*Share `protobuf:"bytes,17,rep,name=shares,proto3" json:"shares,omitempty"`
-	Gpu     *GPU     `protobuf:"bytes,18,opt,name=gpu,proto3" json:"gpu,omitempty"`
-	// Set while the disk has less room than the worker would lend.
-	FreeDisk      *int64 `protobuf:"varint,19,opt,name=free_disk,json=freeDisk,proto3,oneof" json:"free_disk,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Ad) Reset() {
-	*x = Ad{}
-	mi := &file_internal_wire_grid_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Ad) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Ad) ProtoMessage() {}
-
-func (x *Ad) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Ad.ProtoReflect.Descriptor instead.
-func (*Ad) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Ad) GetVersion() *Version {
-	if x != nil {
-		return x.Version
-	}
-	return nil
-}
-
-func (x *Ad) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Ad) GetSite() string {
-	if x != nil {
-		return x.Site
-	}
-	return ""
-}
-
-func (x *Ad) GetOs() string {
-	if x != nil {
-		return x.Os
-	}
-	return ""
-}
-
-func (x *Ad) GetArch() string {
-	if x != nil {
-		return x.Arch
-	}
-	return ""
-}
-
-func (x *Ad) GetLends() *Resources {
-	if x != nil {
-		return x.Lends
-	}
-	return nil
-}
-
-func (x *Ad) GetSpeed() float64 {
-	if x != nil {
-		return x.Speed
-	}
-	return 0
-}
-
-func (x *Ad) GetLabels() map[string]string {
-	if x != nil {
-		return x.Labels
-	}
-	return nil
-}
-
-func (x *Ad) GetSoftware() []string {
-	if x != nil {
-		return x.Software
-	}
-	return nil
-}
-
-func (x *Ad) GetPrograms() []byte {
-	if x != nil {
-		return x.Programs
-	}
-	return nil
-}
-
-func (x *Ad) GetSandbox() string {
-	if x != nil {
-		return x.Sandbox
-	}
-	return ""
-}
-
-func (x *Ad) GetClosed() string {
-	if x != nil {
-		return x.Closed
-	}
-	return ""
-}
-
-func (x *Ad) GetPaused() bool {
-	if x != nil {
-		return x.Paused
-	}
-	return false
-}
-
-func (x *Ad) GetServes() [][]byte {
-	if x != nil {
-		return x.Serves
-	}
-	return nil
-}
-
-func (x *Ad) GetRuntimes() []string {
-	if x != nil {
-		return x.Runtimes
-	}
-	return nil
-}
-
-func (x *Ad) GetNetwork() string {
-	if x != nil {
-		return x.Network
-	}
-	return ""
-}
-
-func (x *Ad) GetShares() []*Share {
-	if x != nil {
-		return x.Shares
-	}
-	return nil
-}
-
-func (x *Ad) GetGpu() *GPU {
-	if x != nil {
-		return x.Gpu
-	}
-	return nil
-}
-
-func (x *Ad) GetFreeDisk() int64 {
-	if x != nil && x.FreeDisk != nil {
-		return *x.FreeDisk
-	}
-	return 0
-}
-
-// Share is a folder that a worker offers.
-type Share struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A Bloom filter of the programs in its bin.
-	Programs      []byte `protobuf:"bytes,2,opt,name=programs,proto3" json:"programs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Share) Reset() {
-	*x = Share{}
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Share) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Share) ProtoMessage() {}
-
-func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Share.ProtoReflect.Descriptor instead.
-func (*Share) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Share) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Share) GetPrograms() []byte {
-	if x != nil {
-		return x.Programs
-	}
-	return nil
-}
-
-// GPU describes the least of a worker's cards.
-type GPU struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Memory        int64                  `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
-	Driver        string                 `protobuf:"bytes,3,opt,name=driver,proto3" json:"driver,omitempty"`
-	Compute       float64                `protobuf:"fixed64,4,opt,name=compute,proto3" json:"compute,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GPU) Reset() {
-	*x = GPU{}
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GPU) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GPU) ProtoMessage() {}
-
-func (x *GPU) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GPU.ProtoReflect.Descriptor instead.
-func (*GPU) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *GPU) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *GPU) GetMemory() int64 {
-	if x != nil {
-		return x.Memory
-	}
-	return 0
-}
-
-func (x *GPU) GetDriver() string {
-	if x != nil {
-		return x.Driver
-	}
-	return ""
-}
-
-func (x *GPU) GetCompute() float64 {
-	if x != nil {
-		return x.Compute
-	}
-	return 0
-}
-
-// Needs is what a task asks of a worker.
-type Needs struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Resources *Resources             `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
-	Require   string                 `protobuf:"bytes,2,opt,name=require,proto3" json:"require,omitempty"`
-	Rank      string                 `protobuf:"bytes,3,opt,name=rank,proto3" json:"rank,omitempty"`
-	Os        string                 `protobuf:"bytes,4,opt,name=os,proto3" json:"os,omitempty"`
-	Arch      string                 `protobuf:"bytes,5,opt,name=arch,proto3" json:"arch,omitempty"`
-	Program   string                 `protobuf:"bytes,6,opt,name=program,proto3" json:"program,omitempty"`
-	MinTrust  float64                `protobuf:"fixed64,7,opt,name=min_trust,json=minTrust,proto3" json:"min_trust,omitempty"`
-	// The owner keeps the job for another node, so to the owner's own worker it is not its own.
-	Kept bool `protobuf:"varint,8,opt,name=kept,proto3" json:"kept,omitempty"`
-	// "native" if empty.
-	Runtime string   `protobuf:"bytes,9,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	Network bool     `protobuf:"varint,10,opt,name=network,proto3" json:"network,omitempty"`
-	Shares  []string `protobuf:"bytes,11,rep,name=shares,proto3" json:"shares,omitempty"`
-	// What the largest task's inputs take, if that is much.
-	InputBytes    int64 `protobuf:"varint,12,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Needs) Reset() {
-	*x = Needs{}
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Needs) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Needs) ProtoMessage() {}
-
-func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Needs.ProtoReflect.Descriptor instead.
-func (*Needs) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Needs) GetResources() *Resources {
-	if x != nil {
-		return x.Resources
-	}
-	return nil
-}
-
-func (x *Needs) GetRequire() string {
-	if x != nil {
-		return x.Require
-	}
-	return ""
-}
-
-func (x *Needs) GetRank() string {
-	if x != nil {
-		return x.Rank
-	}
-	return ""
-}
-
-func (x *Needs) GetOs() string {
-	if x != nil {
-		return x.Os
-	}
-	return ""
-}
-
-func (x *Needs) GetArch() string {
-	if x != nil {
-		return x.Arch
-	}
-	return ""
-}
-
-func (x *Needs) GetProgram() string {
-	if x != nil {
-		return x.Program
-	}
-	return ""
-}
-
-func (x *Needs) GetMinTrust() float64 {
-	if x != nil {
-		return x.MinTrust
-	}
-	return 0
-}
-
-func (x *Needs) GetKept() bool {
-	if x != nil {
-		return x.Kept
-	}
-	return false
-}
-
-func (x *Needs) GetRuntime() string {
-	if x != nil {
-		return x.Runtime
-	}
-	return ""
-}
-
-func (x *Needs) GetNetwork() bool {
-	if x != nil {
-		return x.Network
-	}
-	return false
-}
-
-func (x *Needs) GetShares() []string {
-	if x != nil {
-		return x.Shares
-	}
-	return nil
-}
-
-func (x *Needs) GetInputBytes() int64 {
-	if x != nil {
-		return x.InputBytes
-	}
-	return 0
-}
-
 // Class is a number of like tasks that wait for a worker.
 type Class struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -766,7 +243,7 @@ type Class struct {
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +255,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +268,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Class) GetId() uint64 {
@@ -885,7 +362,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +374,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +387,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Demand) GetClasses() []*Class {
@@ -953,7 +430,7 @@ type Allocation struct {
 
 func (x *Allocation) Reset() {
 	*x = Allocation{}
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +442,7 @@ func (x *Allocation) String() string {
 func (*Allocation) ProtoMessage() {}
 
 func (x *Allocation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +455,7 @@ func (x *Allocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allocation.ProtoReflect.Descriptor instead.
 func (*Allocation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Allocation) GetId() uint64 {
@@ -1050,7 +527,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +539,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +552,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Offer) GetAllocation() *Signed {
@@ -1120,7 +597,7 @@ type Booking struct {
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +609,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +622,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Booking) GetResources() *Resources {
@@ -1189,7 +666,7 @@ type Load struct {
 
 func (x *Load) Reset() {
 	*x = Load{}
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +678,7 @@ func (x *Load) String() string {
 func (*Load) ProtoMessage() {}
 
 func (x *Load) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +691,7 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Load.ProtoReflect.Descriptor instead.
 func (*Load) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Load) GetRunning() []*Booking {
@@ -1254,7 +731,7 @@ type FromMember struct {
 
 func (x *FromMember) Reset() {
 	*x = FromMember{}
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +743,7 @@ func (x *FromMember) String() string {
 func (*FromMember) ProtoMessage() {}
 
 func (x *FromMember) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +756,7 @@ func (x *FromMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromMember.ProtoReflect.Descriptor instead.
 func (*FromMember) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FromMember) GetCard() *Signed {
@@ -1338,7 +815,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +827,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +840,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *View) GetGrid() string {
@@ -1406,7 +883,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_grid_proto_msgTypes[14]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +895,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[14]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +908,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Move) GetTo() *Signed {
@@ -1469,7 +946,7 @@ type FromSuper struct {
 
 func (x *FromSuper) Reset() {
 	*x = FromSuper{}
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +958,7 @@ func (x *FromSuper) String() string {
 func (*FromSuper) ProtoMessage() {}
 
 func (x *FromSuper) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[15]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +971,7 @@ func (x *FromSuper) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromSuper.ProtoReflect.Descriptor instead.
 func (*FromSuper) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FromSuper) GetView() *View {
@@ -1532,294 +1009,6 @@ func (x *FromSuper) GetItsSuper() *Signed {
 	return nil
 }
 
-// Summary is a super-peer's signed account of its grid.
-type Summary struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Version    *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	Grid       string                 `protobuf:"bytes,2,opt,name=grid,proto3" json:"grid,omitempty"`
-	Epoch      uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Card       *Signed                `protobuf:"bytes,4,opt,name=card,proto3" json:"card,omitempty"`
-	Members    int32                  `protobuf:"varint,5,opt,name=members,proto3" json:"members,omitempty"`
-	MaxMembers int32                  `protobuf:"varint,6,opt,name=max_members,json=maxMembers,proto3" json:"max_members,omitempty"`
-	Cpus       int32                  `protobuf:"varint,7,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	BusyCpus   int32                  `protobuf:"varint,8,opt,name=busy_cpus,json=busyCpus,proto3" json:"busy_cpus,omitempty"`
-	// Cores that other grids may ask for now.
-	SpareCpus int32    `protobuf:"varint,9,opt,name=spare_cpus,json=spareCpus,proto3" json:"spare_cpus,omitempty"`
-	Waiting   int64    `protobuf:"varint,10,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	Buckets   []string `protobuf:"bytes,11,rep,name=buckets,proto3" json:"buckets,omitempty"`
-	Standby   *Signed  `protobuf:"bytes,12,opt,name=standby,proto3" json:"standby,omitempty"`
-	// Of its workers, on average.
-	Speed         float64 `protobuf:"fixed64,13,opt,name=speed,proto3" json:"speed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Summary) Reset() {
-	*x = Summary{}
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Summary) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Summary) ProtoMessage() {}
-
-func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[16]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Summary.ProtoReflect.Descriptor instead.
-func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
-}
-
-func (x *Summary) GetVersion() *Version {
-	if x != nil {
-		return x.Version
-	}
-	return nil
-}
-
-func (x *Summary) GetGrid() string {
-	if x != nil {
-		return x.Grid
-	}
-	return ""
-}
-
-func (x *Summary) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *Summary) GetCard() *Signed {
-	if x != nil {
-		return x.Card
-	}
-	return nil
-}
-
-func (x *Summary) GetMembers() int32 {
-	if x != nil {
-		return x.Members
-	}
-	return 0
-}
-
-func (x *Summary) GetMaxMembers() int32 {
-	if x != nil {
-		return x.MaxMembers
-	}
-	return 0
-}
-
-func (x *Summary) GetCpus() int32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Summary) GetBusyCpus() int32 {
-	if x != nil {
-		return x.BusyCpus
-	}
-	return 0
-}
-
-func (x *Summary) GetSpareCpus() int32 {
-	if x != nil {
-		return x.SpareCpus
-	}
-	return 0
-}
-
-func (x *Summary) GetWaiting() int64 {
-	if x != nil {
-		return x.Waiting
-	}
-	return 0
-}
-
-func (x *Summary) GetBuckets() []string {
-	if x != nil {
-		return x.Buckets
-	}
-	return nil
-}
-
-func (x *Summary) GetStandby() *Signed {
-	if x != nil {
-		return x.Standby
-	}
-	return nil
-}
-
-func (x *Summary) GetSpeed() float64 {
-	if x != nil {
-		return x.Speed
-	}
-	return 0
-}
-
-// Seek asks a node for Directions.
-type Seek struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Site          string                 `protobuf:"bytes,1,opt,name=site,proto3" json:"site,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Seek) Reset() {
-	*x = Seek{}
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Seek) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Seek) ProtoMessage() {}
-
-func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[17]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Seek.ProtoReflect.Descriptor instead.
-func (*Seek) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{17}
-}
-
-func (x *Seek) GetSite() string {
-	if x != nil {
-		return x.Site
-	}
-	return ""
-}
-
-// Directions answer a node that looks for grids.
-type Directions struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The answering node's super-peer, which may be itself.
-	Super *Signed `protobuf:"bytes,1,opt,name=super,proto3" json:"super,omitempty"`
-	// From a super-peer: its own summary, then those of some other grids.
-	Summaries     []*Signed `protobuf:"bytes,2,rep,name=summaries,proto3" json:"summaries,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Directions) Reset() {
-	*x = Directions{}
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Directions) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Directions) ProtoMessage() {}
-
-func (x *Directions) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[18]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Directions.ProtoReflect.Descriptor instead.
-func (*Directions) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{18}
-}
-
-func (x *Directions) GetSuper() *Signed {
-	if x != nil {
-		return x.Super
-	}
-	return nil
-}
-
-func (x *Directions) GetSummaries() []*Signed {
-	if x != nil {
-		return x.Summaries
-	}
-	return nil
-}
-
-// Exchange trades summaries between super-peers. The answer is Directions.
-type Exchange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Summary       *Signed                `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Exchange) Reset() {
-	*x = Exchange{}
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Exchange) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Exchange) ProtoMessage() {}
-
-func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[19]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
-func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{19}
-}
-
-func (x *Exchange) GetSummary() *Signed {
-	if x != nil {
-		return x.Summary
-	}
-	return nil
-}
-
 // Offload asks another super-peer for workers. It is never passed on.
 type Offload struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1832,7 +1021,7 @@ type Offload struct {
 
 func (x *Offload) Reset() {
 	*x = Offload{}
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1033,7 @@ func (x *Offload) String() string {
 func (*Offload) ProtoMessage() {}
 
 func (x *Offload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[20]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1046,7 @@ func (x *Offload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offload.ProtoReflect.Descriptor instead.
 func (*Offload) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Offload) GetOwner() []byte {
@@ -1891,7 +1080,7 @@ type Offloaded struct {
 
 func (x *Offloaded) Reset() {
 	*x = Offloaded{}
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +1092,7 @@ func (x *Offloaded) String() string {
 func (*Offloaded) ProtoMessage() {}
 
 func (x *Offloaded) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[21]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +1105,7 @@ func (x *Offloaded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offloaded.ProtoReflect.Descriptor instead.
 func (*Offloaded) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Offloaded) GetOffers() []*Offer {
@@ -1933,529 +1122,6 @@ func (x *Offloaded) GetSummary() *Signed {
 	return nil
 }
 
-type Search struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Needs *Needs                 `protobuf:"bytes,1,opt,name=needs,proto3" json:"needs,omitempty"`
-	// At most this many entries; none if negative.
-	Limit int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
-	// Whether the super-peer is to ask the other grids too.
-	WholeNetwork bool `protobuf:"varint,3,opt,name=whole_network,json=wholeNetwork,proto3" json:"whole_network,omitempty"`
-	// Count the nodes that pass each clause. Matches must then also serve the owner.
-	Explain bool   `protobuf:"varint,4,opt,name=explain,proto3" json:"explain,omitempty"`
-	Owner   []byte `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The asker's opinions, for expressions on trust.
-	Trust []*Rating `protobuf:"bytes,6,rep,name=trust,proto3" json:"trust,omitempty"`
-	// Stop at the first grid that has a match.
-	Any           bool `protobuf:"varint,7,opt,name=any,proto3" json:"any,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Search) Reset() {
-	*x = Search{}
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Search) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Search) ProtoMessage() {}
-
-func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[22]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Search.ProtoReflect.Descriptor instead.
-func (*Search) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{22}
-}
-
-func (x *Search) GetNeeds() *Needs {
-	if x != nil {
-		return x.Needs
-	}
-	return nil
-}
-
-func (x *Search) GetLimit() int32 {
-	if x != nil {
-		return x.Limit
-	}
-	return 0
-}
-
-func (x *Search) GetWholeNetwork() bool {
-	if x != nil {
-		return x.WholeNetwork
-	}
-	return false
-}
-
-func (x *Search) GetExplain() bool {
-	if x != nil {
-		return x.Explain
-	}
-	return false
-}
-
-func (x *Search) GetOwner() []byte {
-	if x != nil {
-		return x.Owner
-	}
-	return nil
-}
-
-func (x *Search) GetTrust() []*Rating {
-	if x != nil {
-		return x.Trust
-	}
-	return nil
-}
-
-func (x *Search) GetAny() bool {
-	if x != nil {
-		return x.Any
-	}
-	return false
-}
-
-type Rating struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          []byte                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	Trust         float64                `protobuf:"fixed64,2,opt,name=trust,proto3" json:"trust,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Rating) Reset() {
-	*x = Rating{}
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Rating) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Rating) ProtoMessage() {}
-
-func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[23]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Rating.ProtoReflect.Descriptor instead.
-func (*Rating) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{23}
-}
-
-func (x *Rating) GetNode() []byte {
-	if x != nil {
-		return x.Node
-	}
-	return nil
-}
-
-func (x *Rating) GetTrust() float64 {
-	if x != nil {
-		return x.Trust
-	}
-	return 0
-}
-
-type Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Card          *Signed                `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
-	Ad            *Signed                `protobuf:"bytes,2,opt,name=ad,proto3" json:"ad,omitempty"`
-	Super         []byte                 `protobuf:"bytes,3,opt,name=super,proto3" json:"super,omitempty"`
-	FreeCpus      int32                  `protobuf:"varint,4,opt,name=free_cpus,json=freeCpus,proto3" json:"free_cpus,omitempty"`
-	Rank          float64                `protobuf:"fixed64,5,opt,name=rank,proto3" json:"rank,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Entry) Reset() {
-	*x = Entry{}
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Entry) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Entry) ProtoMessage() {}
-
-func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[24]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
-func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{24}
-}
-
-func (x *Entry) GetCard() *Signed {
-	if x != nil {
-		return x.Card
-	}
-	return nil
-}
-
-func (x *Entry) GetAd() *Signed {
-	if x != nil {
-		return x.Ad
-	}
-	return nil
-}
-
-func (x *Entry) GetSuper() []byte {
-	if x != nil {
-		return x.Super
-	}
-	return nil
-}
-
-func (x *Entry) GetFreeCpus() int32 {
-	if x != nil {
-		return x.FreeCpus
-	}
-	return 0
-}
-
-func (x *Entry) GetRank() float64 {
-	if x != nil {
-		return x.Rank
-	}
-	return 0
-}
-
-type ClauseCount struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Text   string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	Passed int32                  `protobuf:"varint,2,opt,name=passed,proto3" json:"passed,omitempty"`
-	// The attribute that the clause tests, with the range or some of the values on offer.
-	Attribute     string   `protobuf:"bytes,3,opt,name=attribute,proto3" json:"attribute,omitempty"`
-	Least         *float64 `protobuf:"fixed64,4,opt,name=least,proto3,oneof" json:"least,omitempty"`
-	Most          *float64 `protobuf:"fixed64,5,opt,name=most,proto3,oneof" json:"most,omitempty"`
-	Values        []string `protobuf:"bytes,6,rep,name=values,proto3" json:"values,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ClauseCount) Reset() {
-	*x = ClauseCount{}
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ClauseCount) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ClauseCount) ProtoMessage() {}
-
-func (x *ClauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[25]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ClauseCount.ProtoReflect.Descriptor instead.
-func (*ClauseCount) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{25}
-}
-
-func (x *ClauseCount) GetText() string {
-	if x != nil {
-		return x.Text
-	}
-	return ""
-}
-
-func (x *ClauseCount) GetPassed() int32 {
-	if x != nil {
-		return x.Passed
-	}
-	return 0
-}
-
-func (x *ClauseCount) GetAttribute() string {
-	if x != nil {
-		return x.Attribute
-	}
-	return ""
-}
-
-func (x *ClauseCount) GetLeast() float64 {
-	if x != nil && x.Least != nil {
-		return *x.Least
-	}
-	return 0
-}
-
-func (x *ClauseCount) GetMost() float64 {
-	if x != nil && x.Most != nil {
-		return *x.Most
-	}
-	return 0
-}
-
-func (x *ClauseCount) GetValues() []string {
-	if x != nil {
-		return x.Values
-	}
-	return nil
-}
-
-type Searched struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Nodes         int32                  `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
-	Matches       int32                  `protobuf:"varint,2,opt,name=matches,proto3" json:"matches,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
-	Clauses       []*ClauseCount         `protobuf:"bytes,4,rep,name=clauses,proto3" json:"clauses,omitempty"`
-	SilentGrids   int32                  `protobuf:"varint,5,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
-	MatchMs       float64                `protobuf:"fixed64,6,opt,name=match_ms,json=matchMs,proto3" json:"match_ms,omitempty"`
-	Summaries     []*Signed              `protobuf:"bytes,7,rep,name=summaries,proto3" json:"summaries,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Searched) Reset() {
-	*x = Searched{}
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Searched) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Searched) ProtoMessage() {}
-
-func (x *Searched) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[26]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Searched.ProtoReflect.Descriptor instead.
-func (*Searched) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{26}
-}
-
-func (x *Searched) GetNodes() int32 {
-	if x != nil {
-		return x.Nodes
-	}
-	return 0
-}
-
-func (x *Searched) GetMatches() int32 {
-	if x != nil {
-		return x.Matches
-	}
-	return 0
-}
-
-func (x *Searched) GetEntries() []*Entry {
-	if x != nil {
-		return x.Entries
-	}
-	return nil
-}
-
-func (x *Searched) GetClauses() []*ClauseCount {
-	if x != nil {
-		return x.Clauses
-	}
-	return nil
-}
-
-func (x *Searched) GetSilentGrids() int32 {
-	if x != nil {
-		return x.SilentGrids
-	}
-	return 0
-}
-
-func (x *Searched) GetMatchMs() float64 {
-	if x != nil {
-		return x.MatchMs
-	}
-	return 0
-}
-
-func (x *Searched) GetSummaries() []*Signed {
-	if x != nil {
-		return x.Summaries
-	}
-	return nil
-}
-
-// Report is a node's signed first-hand evidence. It replaces the author's last one.
-type Report struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	Evidence      []*Evidence            `protobuf:"bytes,2,rep,name=evidence,proto3" json:"evidence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Report) Reset() {
-	*x = Report{}
-	mi := &file_internal_wire_grid_proto_msgTypes[27]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Report) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Report) ProtoMessage() {}
-
-func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[27]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Report.ProtoReflect.Descriptor instead.
-func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{27}
-}
-
-func (x *Report) GetVersion() *Version {
-	if x != nil {
-		return x.Version
-	}
-	return nil
-}
-
-func (x *Report) GetEvidence() []*Evidence {
-	if x != nil {
-		return x.Evidence
-	}
-	return nil
-}
-
-type Evidence struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Subject       []byte                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Good          float64                `protobuf:"fixed64,3,opt,name=good,proto3" json:"good,omitempty"`
-	Bad           float64                `protobuf:"fixed64,4,opt,name=bad,proto3" json:"bad,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Evidence) Reset() {
-	*x = Evidence{}
-	mi := &file_internal_wire_grid_proto_msgTypes[28]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Evidence) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Evidence) ProtoMessage() {}
-
-func (x *Evidence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[28]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
-func (*Evidence) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{28}
-}
-
-func (x *Evidence) GetSubject() []byte {
-	if x != nil {
-		return x.Subject
-	}
-	return nil
-}
-
-func (x *Evidence) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Evidence) GetGood() float64 {
-	if x != nil {
-		return x.Good
-	}
-	return 0
-}
-
-func (x *Evidence) GetBad() float64 {
-	if x != nil {
-		return x.Bad
-	}
-	return 0
-}
-
 // Peers are the nodes that a node remembers, most recent first.
 type Peers struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2466,7 +1132,7 @@ type Peers struct {
 
 func (x *Peers) Reset() {
 	*x = Peers{}
-	mi := &file_internal_wire_grid_proto_msgTypes[29]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +1144,7 @@ func (x *Peers) String() string {
 func (*Peers) ProtoMessage() {}
 
 func (x *Peers) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[29]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +1157,7 @@ func (x *Peers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peers.ProtoReflect.Descriptor instead.
 func (*Peers) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{29}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Peers) GetContacts() []*Contact {
@@ -2505,7 +1171,7 @@ var File_internal_wire_grid_proto protoreflect.FileDescriptor
 
 const file_internal_wire_grid_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"\x8d\x03\n" +
+	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"\x8d\x03\n" +
 	"\x04Card\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x120\n" +
 	"\acontact\x18\x02 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12\x12\n" +
@@ -2521,61 +1187,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
 	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
 	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
-	"\brests_on\x18\r \x03(\fR\arestsOn\"_\n" +
-	"\tResources\x12\x12\n" +
-	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
-	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
-	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\x8e\x05\n" +
-	"\x02Ad\x120\n" +
-	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04site\x18\x03 \x01(\tR\x04site\x12\x0e\n" +
-	"\x02os\x18\x04 \x01(\tR\x02os\x12\x12\n" +
-	"\x04arch\x18\x05 \x01(\tR\x04arch\x12.\n" +
-	"\x05lends\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\x05lends\x12\x14\n" +
-	"\x05speed\x18\a \x01(\x01R\x05speed\x125\n" +
-	"\x06labels\x18\b \x03(\v2\x1d.peergrid.wire.Ad.LabelsEntryR\x06labels\x12\x1a\n" +
-	"\bsoftware\x18\t \x03(\tR\bsoftware\x12\x1a\n" +
-	"\bprograms\x18\n" +
-	" \x01(\fR\bprograms\x12\x18\n" +
-	"\asandbox\x18\v \x01(\tR\asandbox\x12\x16\n" +
-	"\x06closed\x18\f \x01(\tR\x06closed\x12\x16\n" +
-	"\x06paused\x18\r \x01(\bR\x06paused\x12\x16\n" +
-	"\x06serves\x18\x0e \x03(\fR\x06serves\x12\x1a\n" +
-	"\bruntimes\x18\x0f \x03(\tR\bruntimes\x12\x18\n" +
-	"\anetwork\x18\x10 \x01(\tR\anetwork\x12,\n" +
-	"\x06shares\x18\x11 \x03(\v2\x14.peergrid.wire.ShareR\x06shares\x12$\n" +
-	"\x03gpu\x18\x12 \x01(\v2\x12.peergrid.wire.GPUR\x03gpu\x12 \n" +
-	"\tfree_disk\x18\x13 \x01(\x03H\x00R\bfreeDisk\x88\x01\x01\x1a9\n" +
-	"\vLabelsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
-	"\n" +
-	"_free_disk\"7\n" +
-	"\x05Share\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
-	"\bprograms\x18\x02 \x01(\fR\bprograms\"c\n" +
-	"\x03GPU\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x16\n" +
-	"\x06driver\x18\x03 \x01(\tR\x06driver\x12\x18\n" +
-	"\acompute\x18\x04 \x01(\x01R\acompute\"\xc9\x02\n" +
-	"\x05Needs\x126\n" +
-	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
-	"\arequire\x18\x02 \x01(\tR\arequire\x12\x12\n" +
-	"\x04rank\x18\x03 \x01(\tR\x04rank\x12\x0e\n" +
-	"\x02os\x18\x04 \x01(\tR\x02os\x12\x12\n" +
-	"\x04arch\x18\x05 \x01(\tR\x04arch\x12\x18\n" +
-	"\aprogram\x18\x06 \x01(\tR\aprogram\x12\x1b\n" +
-	"\tmin_trust\x18\a \x01(\x01R\bminTrust\x12\x12\n" +
-	"\x04kept\x18\b \x01(\bR\x04kept\x12\x18\n" +
-	"\aruntime\x18\t \x01(\tR\aruntime\x12\x18\n" +
-	"\anetwork\x18\n" +
-	" \x01(\bR\anetwork\x12\x16\n" +
-	"\x06shares\x18\v \x03(\tR\x06shares\x12\x1f\n" +
-	"\vinput_bytes\x18\f \x01(\x03R\n" +
-	"inputBytes\"\xc4\x02\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"\xc4\x02\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -2646,32 +1258,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x06offers\x18\x02 \x03(\v2\x14.peergrid.wire.OfferR\x06offers\x12'\n" +
 	"\x04move\x18\x03 \x01(\v2\x13.peergrid.wire.MoveR\x04move\x12\x1b\n" +
 	"\tnot_super\x18\x04 \x01(\bR\bnotSuper\x122\n" +
-	"\tits_super\x18\x05 \x01(\v2\x15.peergrid.wire.SignedR\bitsSuper\"\x96\x03\n" +
-	"\aSummary\x120\n" +
-	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
-	"\x04grid\x18\x02 \x01(\tR\x04grid\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12)\n" +
-	"\x04card\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\x04card\x12\x18\n" +
-	"\amembers\x18\x05 \x01(\x05R\amembers\x12\x1f\n" +
-	"\vmax_members\x18\x06 \x01(\x05R\n" +
-	"maxMembers\x12\x12\n" +
-	"\x04cpus\x18\a \x01(\x05R\x04cpus\x12\x1b\n" +
-	"\tbusy_cpus\x18\b \x01(\x05R\bbusyCpus\x12\x1d\n" +
-	"\n" +
-	"spare_cpus\x18\t \x01(\x05R\tspareCpus\x12\x18\n" +
-	"\awaiting\x18\n" +
-	" \x01(\x03R\awaiting\x12\x18\n" +
-	"\abuckets\x18\v \x03(\tR\abuckets\x12/\n" +
-	"\astandby\x18\f \x01(\v2\x15.peergrid.wire.SignedR\astandby\x12\x14\n" +
-	"\x05speed\x18\r \x01(\x01R\x05speed\"\x1a\n" +
-	"\x04Seek\x12\x12\n" +
-	"\x04site\x18\x01 \x01(\tR\x04site\"n\n" +
-	"\n" +
-	"Directions\x12+\n" +
-	"\x05super\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05super\x123\n" +
-	"\tsummaries\x18\x02 \x03(\v2\x15.peergrid.wire.SignedR\tsummaries\";\n" +
-	"\bExchange\x12/\n" +
-	"\asummary\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"l\n" +
+	"\tits_super\x18\x05 \x01(\v2\x15.peergrid.wire.SignedR\bitsSuper\"l\n" +
 	"\aOffload\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\fR\x05owner\x12*\n" +
 	"\x05class\x18\x02 \x01(\v2\x14.peergrid.wire.ClassR\x05class\x12\x1f\n" +
@@ -2679,49 +1266,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"rttSeconds\"j\n" +
 	"\tOffloaded\x12,\n" +
 	"\x06offers\x18\x01 \x03(\v2\x14.peergrid.wire.OfferR\x06offers\x12/\n" +
-	"\asummary\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"\xde\x01\n" +
-	"\x06Search\x12*\n" +
-	"\x05needs\x18\x01 \x01(\v2\x14.peergrid.wire.NeedsR\x05needs\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
-	"\rwhole_network\x18\x03 \x01(\bR\fwholeNetwork\x12\x18\n" +
-	"\aexplain\x18\x04 \x01(\bR\aexplain\x12\x14\n" +
-	"\x05owner\x18\x05 \x01(\fR\x05owner\x12+\n" +
-	"\x05trust\x18\x06 \x03(\v2\x15.peergrid.wire.RatingR\x05trust\x12\x10\n" +
-	"\x03any\x18\a \x01(\bR\x03any\"2\n" +
-	"\x06Rating\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\fR\x04node\x12\x14\n" +
-	"\x05trust\x18\x02 \x01(\x01R\x05trust\"\xa0\x01\n" +
-	"\x05Entry\x12)\n" +
-	"\x04card\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x04card\x12%\n" +
-	"\x02ad\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\x02ad\x12\x14\n" +
-	"\x05super\x18\x03 \x01(\fR\x05super\x12\x1b\n" +
-	"\tfree_cpus\x18\x04 \x01(\x05R\bfreeCpus\x12\x12\n" +
-	"\x04rank\x18\x05 \x01(\x01R\x04rank\"\xb6\x01\n" +
-	"\vClauseCount\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
-	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x1c\n" +
-	"\tattribute\x18\x03 \x01(\tR\tattribute\x12\x19\n" +
-	"\x05least\x18\x04 \x01(\x01H\x00R\x05least\x88\x01\x01\x12\x17\n" +
-	"\x04most\x18\x05 \x01(\x01H\x01R\x04most\x88\x01\x01\x12\x16\n" +
-	"\x06values\x18\x06 \x03(\tR\x06valuesB\b\n" +
-	"\x06_leastB\a\n" +
-	"\x05_most\"\x93\x02\n" +
-	"\bSearched\x12\x14\n" +
-	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
-	"\amatches\x18\x02 \x01(\x05R\amatches\x12.\n" +
-	"\aentries\x18\x03 \x03(\v2\x14.peergrid.wire.EntryR\aentries\x124\n" +
-	"\aclauses\x18\x04 \x03(\v2\x1a.peergrid.wire.ClauseCountR\aclauses\x12!\n" +
-	"\fsilent_grids\x18\x05 \x01(\x05R\vsilentGrids\x12\x19\n" +
-	"\bmatch_ms\x18\x06 \x01(\x01R\amatchMs\x123\n" +
-	"\tsummaries\x18\a \x03(\v2\x15.peergrid.wire.SignedR\tsummaries\"o\n" +
-	"\x06Report\x120\n" +
-	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x123\n" +
-	"\bevidence\x18\x02 \x03(\v2\x17.peergrid.wire.EvidenceR\bevidence\"^\n" +
-	"\bEvidence\x12\x18\n" +
-	"\asubject\x18\x01 \x01(\fR\asubject\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04good\x18\x03 \x01(\x01R\x04good\x12\x10\n" +
-	"\x03bad\x18\x04 \x01(\x01R\x03bad\";\n" +
+	"\asummary\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\asummary\";\n" +
 	"\x05Peers\x122\n" +
 	"\bcontacts\x18\x01 \x03(\v2\x16.peergrid.wire.ContactR\bcontacts*2\n" +
 	"\x03Pin\x12\f\n" +
@@ -2743,98 +1288,63 @@ func file_internal_wire_grid_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_grid_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_internal_wire_grid_proto_goTypes = []any{
-	(Pin)(0),            // 0: peergrid.wire.Pin
-	(*Card)(nil),        // 1: peergrid.wire.Card
-	(*Resources)(nil),   // 2: peergrid.wire.Resources
-	(*Ad)(nil),          // 3: peergrid.wire.Ad
-	(*Share)(nil),       // 4: peergrid.wire.Share
-	(*GPU)(nil),         // 5: peergrid.wire.GPU
-	(*Needs)(nil),       // 6: peergrid.wire.Needs
-	(*Class)(nil),       // 7: peergrid.wire.Class
-	(*Demand)(nil),      // 8: peergrid.wire.Demand
-	(*Allocation)(nil),  // 9: peergrid.wire.Allocation
-	(*Offer)(nil),       // 10: peergrid.wire.Offer
-	(*Booking)(nil),     // 11: peergrid.wire.Booking
-	(*Load)(nil),        // 12: peergrid.wire.Load
-	(*FromMember)(nil),  // 13: peergrid.wire.FromMember
-	(*View)(nil),        // 14: peergrid.wire.View
-	(*Move)(nil),        // 15: peergrid.wire.Move
-	(*FromSuper)(nil),   // 16: peergrid.wire.FromSuper
-	(*Summary)(nil),     // 17: peergrid.wire.Summary
-	(*Seek)(nil),        // 18: peergrid.wire.Seek
-	(*Directions)(nil),  // 19: peergrid.wire.Directions
-	(*Exchange)(nil),    // 20: peergrid.wire.Exchange
-	(*Offload)(nil),     // 21: peergrid.wire.Offload
-	(*Offloaded)(nil),   // 22: peergrid.wire.Offloaded
-	(*Search)(nil),      // 23: peergrid.wire.Search
-	(*Rating)(nil),      // 24: peergrid.wire.Rating
-	(*Entry)(nil),       // 25: peergrid.wire.Entry
-	(*ClauseCount)(nil), // 26: peergrid.wire.ClauseCount
-	(*Searched)(nil),    // 27: peergrid.wire.Searched
-	(*Report)(nil),      // 28: peergrid.wire.Report
-	(*Evidence)(nil),    // 29: peergrid.wire.Evidence
-	(*Peers)(nil),       // 30: peergrid.wire.Peers
-	nil,                 // 31: peergrid.wire.Ad.LabelsEntry
-	(*Version)(nil),     // 32: peergrid.wire.Version
-	(*Contact)(nil),     // 33: peergrid.wire.Contact
-	(*Signed)(nil),      // 34: peergrid.wire.Signed
+	(Pin)(0),           // 0: peergrid.wire.Pin
+	(*Card)(nil),       // 1: peergrid.wire.Card
+	(*Class)(nil),      // 2: peergrid.wire.Class
+	(*Demand)(nil),     // 3: peergrid.wire.Demand
+	(*Allocation)(nil), // 4: peergrid.wire.Allocation
+	(*Offer)(nil),      // 5: peergrid.wire.Offer
+	(*Booking)(nil),    // 6: peergrid.wire.Booking
+	(*Load)(nil),       // 7: peergrid.wire.Load
+	(*FromMember)(nil), // 8: peergrid.wire.FromMember
+	(*View)(nil),       // 9: peergrid.wire.View
+	(*Move)(nil),       // 10: peergrid.wire.Move
+	(*FromSuper)(nil),  // 11: peergrid.wire.FromSuper
+	(*Offload)(nil),    // 12: peergrid.wire.Offload
+	(*Offloaded)(nil),  // 13: peergrid.wire.Offloaded
+	(*Peers)(nil),      // 14: peergrid.wire.Peers
+	(*Version)(nil),    // 15: peergrid.wire.Version
+	(*Contact)(nil),    // 16: peergrid.wire.Contact
+	(*Needs)(nil),      // 17: peergrid.wire.Needs
+	(*Rating)(nil),     // 18: peergrid.wire.Rating
+	(*Resources)(nil),  // 19: peergrid.wire.Resources
+	(*Signed)(nil),     // 20: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
-	32, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
-	33, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
+	15, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
+	16, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
 	0,  // 2: peergrid.wire.Card.pin:type_name -> peergrid.wire.Pin
-	32, // 3: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
-	2,  // 4: peergrid.wire.Ad.lends:type_name -> peergrid.wire.Resources
-	31, // 5: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
-	4,  // 6: peergrid.wire.Ad.shares:type_name -> peergrid.wire.Share
-	5,  // 7: peergrid.wire.Ad.gpu:type_name -> peergrid.wire.GPU
-	2,  // 8: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
-	6,  // 9: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
-	24, // 10: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
-	7,  // 11: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	2,  // 12: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	34, // 13: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	33, // 14: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	2,  // 15: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	11, // 16: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	11, // 17: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	34, // 18: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	34, // 19: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	12, // 20: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	8,  // 21: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	34, // 22: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	34, // 23: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	34, // 24: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	14, // 25: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	10, // 26: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	15, // 27: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	34, // 28: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	32, // 29: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
-	34, // 30: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
-	34, // 31: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
-	34, // 32: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
-	34, // 33: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
-	34, // 34: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
-	7,  // 35: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	10, // 36: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	34, // 37: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	6,  // 38: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
-	24, // 39: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
-	34, // 40: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
-	34, // 41: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
-	25, // 42: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
-	26, // 43: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
-	34, // 44: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
-	32, // 45: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
-	29, // 46: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
-	33, // 47: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	17, // 3: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
+	18, // 4: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
+	2,  // 5: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	19, // 6: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	20, // 7: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	16, // 8: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	19, // 9: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	6,  // 10: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	6,  // 11: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	20, // 12: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	20, // 13: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	7,  // 14: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	3,  // 15: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	20, // 16: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	20, // 17: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	20, // 18: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	9,  // 19: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	5,  // 20: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	10, // 21: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	20, // 22: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	2,  // 23: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	5,  // 24: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	20, // 25: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	16, // 26: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }
@@ -2842,16 +1352,16 @@ func file_internal_wire_grid_proto_init() {
 	if File_internal_wire_grid_proto != nil {
 		return
 	}
+	file_internal_wire_ad_proto_init()
 	file_internal_wire_overlay_proto_init()
-	file_internal_wire_grid_proto_msgTypes[2].OneofWrappers = []any{}
-	file_internal_wire_grid_proto_msgTypes[25].OneofWrappers = []any{}
+	file_internal_wire_trust_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_grid_proto_rawDesc), len(file_internal_wire_grid_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1176,235 +1176,6 @@ func (x *Probed) GetConnected() bool {
 	return false
 }
 
-// Grant is signed by the holder of some files, and lets one peer fetch them.
-type Grant struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Peer  []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	// Names the manifest: a job's inputs, or the outputs of one attempt.
-	Shelf         string `protobuf:"bytes,2,opt,name=shelf,proto3" json:"shelf,omitempty"`
-	ExpiresUnix   int64  `protobuf:"varint,3,opt,name=expires_unix,json=expiresUnix,proto3" json:"expires_unix,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Grant) Reset() {
-	*x = Grant{}
-	mi := &file_internal_wire_overlay_proto_msgTypes[18]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Grant) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Grant) ProtoMessage() {}
-
-func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_overlay_proto_msgTypes[18]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_wire_overlay_proto_rawDescGZIP(), []int{18}
-}
-
-func (x *Grant) GetPeer() []byte {
-	if x != nil {
-		return x.Peer
-	}
-	return nil
-}
-
-func (x *Grant) GetShelf() string {
-	if x != nil {
-		return x.Shelf
-	}
-	return ""
-}
-
-func (x *Grant) GetExpiresUnix() int64 {
-	if x != nil {
-		return x.ExpiresUnix
-	}
-	return 0
-}
-
-// Fetch asks for blobs. Their bytes come back end to end, as fast as Credit messages allow.
-type Fetch struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Grant *Signed                `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
-	Blobs []*Blob                `protobuf:"bytes,2,rep,name=blobs,proto3" json:"blobs,omitempty"`
-	// Bytes to leave out at the start, when a transfer is resumed.
-	Skip          int64 `protobuf:"varint,3,opt,name=skip,proto3" json:"skip,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Fetch) Reset() {
-	*x = Fetch{}
-	mi := &file_internal_wire_overlay_proto_msgTypes[19]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Fetch) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Fetch) ProtoMessage() {}
-
-func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_overlay_proto_msgTypes[19]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
-func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_overlay_proto_rawDescGZIP(), []int{19}
-}
-
-func (x *Fetch) GetGrant() *Signed {
-	if x != nil {
-		return x.Grant
-	}
-	return nil
-}
-
-func (x *Fetch) GetBlobs() []*Blob {
-	if x != nil {
-		return x.Blobs
-	}
-	return nil
-}
-
-func (x *Fetch) GetSkip() int64 {
-	if x != nil {
-		return x.Skip
-	}
-	return 0
-}
-
-type Credit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Credit) Reset() {
-	*x = Credit{}
-	mi := &file_internal_wire_overlay_proto_msgTypes[20]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Credit) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Credit) ProtoMessage() {}
-
-func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_overlay_proto_msgTypes[20]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Credit.ProtoReflect.Descriptor instead.
-func (*Credit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_overlay_proto_rawDescGZIP(), []int{20}
-}
-
-func (x *Credit) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
-type Blob struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Hash  []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
-	Size  int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// The content itself, when a result carries it.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Blob) Reset() {
-	*x = Blob{}
-	mi := &file_internal_wire_overlay_proto_msgTypes[21]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Blob) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Blob) ProtoMessage() {}
-
-func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_overlay_proto_msgTypes[21]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Blob.ProtoReflect.Descriptor instead.
-func (*Blob) Descriptor() ([]byte, []int) {
-	return file_internal_wire_overlay_proto_rawDescGZIP(), []int{21}
-}
-
-func (x *Blob) GetHash() []byte {
-	if x != nil {
-		return x.Hash
-	}
-	return nil
-}
-
-func (x *Blob) GetSize() int64 {
-	if x != nil {
-		return x.Size
-	}
-	return 0
-}
-
-func (x *Blob) GetData() []byte {
-	if x != nil {
-		return x.Data
-	}
-	return nil
-}
-
 var File_internal_wire_overlay_proto protoreflect.FileDescriptor
 
 const file_internal_wire_overlay_proto_rawDesc = "" +
@@ -1487,21 +1258,7 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\x05Probe\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\rR\x04port\"&\n" +
 	"\x06Probed\x12\x1c\n" +
-	"\tconnected\x18\x01 \x01(\bR\tconnected\"T\n" +
-	"\x05Grant\x12\x12\n" +
-	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
-	"\x05shelf\x18\x02 \x01(\tR\x05shelf\x12!\n" +
-	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\"s\n" +
-	"\x05Fetch\x12+\n" +
-	"\x05grant\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
-	"\x05blobs\x18\x02 \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\x12\x12\n" +
-	"\x04skip\x18\x03 \x01(\x03R\x04skip\"\x1e\n" +
-	"\x06Credit\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"B\n" +
-	"\x04Blob\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data*O\n" +
+	"\tconnected\x18\x01 \x01(\bR\tconnected*O\n" +
 	"\x05Reach\x12\x11\n" +
 	"\rREACH_UNKNOWN\x10\x00\x12\x10\n" +
 	"\fREACH_CLOSED\x10\x01\x12\x11\n" +
@@ -1522,7 +1279,7 @@ func file_internal_wire_overlay_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_internal_wire_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_wire_overlay_proto_goTypes = []any{
 	(Reach)(0),          // 0: peergrid.wire.Reach
 	(*Signed)(nil),      // 1: peergrid.wire.Signed
@@ -1543,10 +1300,6 @@ var file_internal_wire_overlay_proto_goTypes = []any{
 	(*Hello)(nil),       // 16: peergrid.wire.Hello
 	(*Probe)(nil),       // 17: peergrid.wire.Probe
 	(*Probed)(nil),      // 18: peergrid.wire.Probed
-	(*Grant)(nil),       // 19: peergrid.wire.Grant
-	(*Fetch)(nil),       // 20: peergrid.wire.Fetch
-	(*Credit)(nil),      // 21: peergrid.wire.Credit
-	(*Blob)(nil),        // 22: peergrid.wire.Blob
 }
 var file_internal_wire_overlay_proto_depIdxs = []int32{
 	5,  // 0: peergrid.wire.Contact.relays:type_name -> peergrid.wire.Contact
@@ -1567,13 +1320,11 @@ var file_internal_wire_overlay_proto_depIdxs = []int32{
 	11, // 15: peergrid.wire.Hello.certificate:type_name -> peergrid.wire.Certificate
 	10, // 16: peergrid.wire.Hello.join:type_name -> peergrid.wire.Admission
 	14, // 17: peergrid.wire.Hello.roll:type_name -> peergrid.wire.Roll
-	1,  // 18: peergrid.wire.Fetch.grant:type_name -> peergrid.wire.Signed
-	22, // 19: peergrid.wire.Fetch.blobs:type_name -> peergrid.wire.Blob
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_overlay_proto_init() }
@@ -1587,7 +1338,7 @@ func file_internal_wire_overlay_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_overlay_proto_rawDesc), len(file_internal_wire_overlay_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

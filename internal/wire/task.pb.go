@@ -250,7 +250,8 @@ type Terms struct {
 	// The directory that a task saves its state in.
 	Checkpoint string `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// Files that carry their content, and are on a worker's disk only while a task runs.
-	Secrets       []*File `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets       []*File   `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Handling      *Handling `protobuf:"bytes,10,opt,name=handling,proto3" json:"handling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -344,6 +345,13 @@ func (x *Terms) GetCheckpoint() string {
 func (x *Terms) GetSecrets() []*File {
 	if x != nil {
 		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Terms) GetHandling() *Handling {
+	if x != nil {
+		return x.Handling
 	}
 	return nil
 }
@@ -535,6 +543,7 @@ type Assignment struct {
 	Round         uint32                 `protobuf:"varint,3,opt,name=round,proto3" json:"round,omitempty"`
 	Grant         *Signed                `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
 	Tasks         []*Task                `protobuf:"bytes,5,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	Sources       *Sources               `protobuf:"bytes,6,opt,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,6 +609,13 @@ func (x *Assignment) GetGrant() *Signed {
 func (x *Assignment) GetTasks() []*Task {
 	if x != nil {
 		return x.Tasks
+	}
+	return nil
+}
+
+func (x *Assignment) GetSources() *Sources {
+	if x != nil {
+		return x.Sources
 	}
 	return nil
 }
@@ -710,7 +726,8 @@ type Result struct {
 	// The image that it ran in, by digest.
 	Image string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
 	// What its directory held at the end.
-	DiskUsed      int64 `protobuf:"varint,14,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
+	DiskUsed      int64        `protobuf:"varint,14,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
+	Whereabouts   *Whereabouts `protobuf:"bytes,15,opt,name=whereabouts,proto3" json:"whereabouts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -841,6 +858,13 @@ func (x *Result) GetDiskUsed() int64 {
 		return x.DiskUsed
 	}
 	return 0
+}
+
+func (x *Result) GetWhereabouts() *Whereabouts {
+	if x != nil {
+		return x.Whereabouts
+	}
+	return nil
 }
 
 // Holding lists every attempt that a worker has from the owner. It opens the worker's side of a stream.
@@ -1122,7 +1146,10 @@ type JobRecord struct {
 	Order      *Version `protobuf:"bytes,16,opt,name=order,proto3" json:"order,omitempty"`
 	InputBytes int64    `protobuf:"varint,17,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
 	// It has secrets, which lie in a file of their own until it ends.
-	Secrets       bool `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets bool      `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	Flow    *FlowPart `protobuf:"bytes,19,opt,name=flow,proto3" json:"flow,omitempty"`
+	// What its user should be told, a line each.
+	Notices       []string `protobuf:"bytes,20,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,6 +1310,20 @@ func (x *JobRecord) GetSecrets() bool {
 	return false
 }
 
+func (x *JobRecord) GetFlow() *FlowPart {
+	if x != nil {
+		return x.Flow
+	}
+	return nil
+}
+
+func (x *JobRecord) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 type JobBody struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Spec          []byte                 `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -1399,6 +1440,7 @@ type TaskRecord struct {
 	// The workers on which it failed in this round, once for each failure.
 	FailedOn      [][]byte    `protobuf:"bytes,5,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
 	Checkpoint    *Checkpoint `protobuf:"bytes,6,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Check         *Check      `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1471,6 +1513,13 @@ func (x *TaskRecord) GetFailedOn() [][]byte {
 func (x *TaskRecord) GetCheckpoint() *Checkpoint {
 	if x != nil {
 		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *TaskRecord) GetCheck() *Check {
+	if x != nil {
+		return x.Check
 	}
 	return nil
 }
@@ -1602,7 +1651,7 @@ var File_internal_wire_task_proto protoreflect.FileDescriptor
 
 const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x18internal/wire/grid.proto\x1a\x1binternal/wire/overlay.proto\"\x99\x01\n" +
+	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x18internal/wire/flow.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12,\n" +
@@ -1613,7 +1662,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12\x12\n" +
 	"\x04task\x18\x03 \x01(\x05R\x04task\x12\x16\n" +
-	"\x06number\x18\x04 \x01(\x05R\x06number\"\xb9\x02\n" +
+	"\x06number\x18\x04 \x01(\x05R\x06number\"\xee\x02\n" +
 	"\x05Terms\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12*\n" +
@@ -1626,7 +1675,9 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\b \x01(\tR\n" +
 	"checkpoint\x12-\n" +
-	"\asecrets\x18\t \x03(\v2\x13.peergrid.wire.FileR\asecrets\"\xa7\x01\n" +
+	"\asecrets\x18\t \x03(\v2\x13.peergrid.wire.FileR\asecrets\x123\n" +
+	"\bhandling\x18\n" +
+	" \x01(\v2\x17.peergrid.wire.HandlingR\bhandling\"\xa7\x01\n" +
 	"\n" +
 	"Checkpoint\x12)\n" +
 	"\x05files\x18\x01 \x03(\v2\x13.peergrid.wire.FileR\x05files\x12+\n" +
@@ -1644,7 +1695,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\b \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
 	"checkpoint\x12@\n" +
-	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\"\xc3\x01\n" +
+	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\"\xf5\x01\n" +
 	"\n" +
 	"Assignment\x125\n" +
 	"\n" +
@@ -1653,14 +1704,15 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12+\n" +
 	"\x05grant\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
-	"\x05tasks\x18\x05 \x03(\v2\x13.peergrid.wire.TaskR\x05tasks\"\x82\x02\n" +
+	"\x05tasks\x18\x05 \x03(\v2\x13.peergrid.wire.TaskR\x05tasks\x120\n" +
+	"\asources\x18\x06 \x01(\v2\x16.peergrid.wire.SourcesR\asources\"\x82\x02\n" +
 	"\tFromOwner\x120\n" +
 	"\acontact\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12*\n" +
 	"\x05terms\x18\x02 \x03(\v2\x14.peergrid.wire.TermsR\x05terms\x12;\n" +
 	"\vassignments\x18\x03 \x03(\v2\x19.peergrid.wire.AssignmentR\vassignments\x120\n" +
 	"\asettled\x18\x04 \x03(\v2\x16.peergrid.wire.AttemptR\asettled\x12\x14\n" +
 	"\x05ended\x18\x05 \x03(\tR\x05ended\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\tR\x04name\"\xa6\x04\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\"\xe4\x04\n" +
 	"\x06Result\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x120\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x16.peergrid.wire.OutcomeR\aoutcome\x12 \n" +
@@ -1678,7 +1730,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\aoutputs\x18\v \x03(\v2\x13.peergrid.wire.FileR\aoutputs\x12+\n" +
 	"\x05grant\x18\f \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12\x14\n" +
 	"\x05image\x18\r \x01(\tR\x05image\x12\x1b\n" +
-	"\tdisk_used\x18\x0e \x01(\x03R\bdiskUsedB\f\n" +
+	"\tdisk_used\x18\x0e \x01(\x03R\bdiskUsed\x12<\n" +
+	"\vwhereabouts\x18\x0f \x01(\v2\x1a.peergrid.wire.WhereaboutsR\vwhereaboutsB\f\n" +
 	"\n" +
 	"_exit_code\"\x7f\n" +
 	"\aHolding\x12.\n" +
@@ -1698,7 +1751,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xb6\x04\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfd\x04\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1720,13 +1773,15 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\x12\x1f\n" +
 	"\vinput_bytes\x18\x11 \x01(\x03R\n" +
 	"inputBytes\x12\x18\n" +
-	"\asecrets\x18\x12 \x01(\bR\asecrets\"K\n" +
+	"\asecrets\x18\x12 \x01(\bR\asecrets\x12+\n" +
+	"\x04flow\x18\x13 \x01(\v2\x17.peergrid.wire.FlowPartR\x04flow\x12\x18\n" +
+	"\anotices\x18\x14 \x03(\tR\anotices\"K\n" +
 	"\aJobBody\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12,\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"F\n" +
 	"\x05Input\x12'\n" +
 	"\x04file\x18\x01 \x01(\v2\x13.peergrid.wire.FileR\x04file\x12\x14\n" +
-	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\"\xd9\x01\n" +
+	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\"\x85\x02\n" +
 	"\n" +
 	"TaskRecord\x12-\n" +
 	"\x06result\x18\x01 \x01(\v2\x15.peergrid.wire.ResultR\x06result\x12\x14\n" +
@@ -1736,7 +1791,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\tfailed_on\x18\x05 \x03(\fR\bfailedOn\x129\n" +
 	"\n" +
 	"checkpoint\x18\x06 \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
-	"checkpoint\"\x8c\x01\n" +
+	"checkpoint\x12*\n" +
+	"\x05check\x18\a \x01(\v2\x14.peergrid.wire.CheckR\x05check\"\x8c\x01\n" +
 	"\n" +
 	"KeptResult\x12,\n" +
 	"\x05owner\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\x05owner\x12-\n" +
@@ -1771,76 +1827,86 @@ func file_internal_wire_task_proto_rawDescGZIP() []byte {
 var file_internal_wire_task_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_internal_wire_task_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_wire_task_proto_goTypes = []any{
-	(Outcome)(0),       // 0: peergrid.wire.Outcome
-	(*File)(nil),       // 1: peergrid.wire.File
-	(*Attempt)(nil),    // 2: peergrid.wire.Attempt
-	(*Terms)(nil),      // 3: peergrid.wire.Terms
-	(*Checkpoint)(nil), // 4: peergrid.wire.Checkpoint
-	(*Task)(nil),       // 5: peergrid.wire.Task
-	(*Assignment)(nil), // 6: peergrid.wire.Assignment
-	(*FromOwner)(nil),  // 7: peergrid.wire.FromOwner
-	(*Result)(nil),     // 8: peergrid.wire.Result
-	(*Holding)(nil),    // 9: peergrid.wire.Holding
-	(*FromWorker)(nil), // 10: peergrid.wire.FromWorker
-	(*Tail)(nil),       // 11: peergrid.wire.Tail
-	(*Tailed)(nil),     // 12: peergrid.wire.Tailed
-	(*JobRecord)(nil),  // 13: peergrid.wire.JobRecord
-	(*JobBody)(nil),    // 14: peergrid.wire.JobBody
-	(*Input)(nil),      // 15: peergrid.wire.Input
-	(*TaskRecord)(nil), // 16: peergrid.wire.TaskRecord
-	(*KeptResult)(nil), // 17: peergrid.wire.KeptResult
-	(*Given)(nil),      // 18: peergrid.wire.Given
-	(*Blob)(nil),       // 19: peergrid.wire.Blob
-	(*Needs)(nil),      // 20: peergrid.wire.Needs
-	(*Signed)(nil),     // 21: peergrid.wire.Signed
-	(*Contact)(nil),    // 22: peergrid.wire.Contact
-	(*Version)(nil),    // 23: peergrid.wire.Version
+	(Outcome)(0),        // 0: peergrid.wire.Outcome
+	(*File)(nil),        // 1: peergrid.wire.File
+	(*Attempt)(nil),     // 2: peergrid.wire.Attempt
+	(*Terms)(nil),       // 3: peergrid.wire.Terms
+	(*Checkpoint)(nil),  // 4: peergrid.wire.Checkpoint
+	(*Task)(nil),        // 5: peergrid.wire.Task
+	(*Assignment)(nil),  // 6: peergrid.wire.Assignment
+	(*FromOwner)(nil),   // 7: peergrid.wire.FromOwner
+	(*Result)(nil),      // 8: peergrid.wire.Result
+	(*Holding)(nil),     // 9: peergrid.wire.Holding
+	(*FromWorker)(nil),  // 10: peergrid.wire.FromWorker
+	(*Tail)(nil),        // 11: peergrid.wire.Tail
+	(*Tailed)(nil),      // 12: peergrid.wire.Tailed
+	(*JobRecord)(nil),   // 13: peergrid.wire.JobRecord
+	(*JobBody)(nil),     // 14: peergrid.wire.JobBody
+	(*Input)(nil),       // 15: peergrid.wire.Input
+	(*TaskRecord)(nil),  // 16: peergrid.wire.TaskRecord
+	(*KeptResult)(nil),  // 17: peergrid.wire.KeptResult
+	(*Given)(nil),       // 18: peergrid.wire.Given
+	(*Blob)(nil),        // 19: peergrid.wire.Blob
+	(*Needs)(nil),       // 20: peergrid.wire.Needs
+	(*Handling)(nil),    // 21: peergrid.wire.Handling
+	(*Signed)(nil),      // 22: peergrid.wire.Signed
+	(*Sources)(nil),     // 23: peergrid.wire.Sources
+	(*Contact)(nil),     // 24: peergrid.wire.Contact
+	(*Whereabouts)(nil), // 25: peergrid.wire.Whereabouts
+	(*Version)(nil),     // 26: peergrid.wire.Version
+	(*FlowPart)(nil),    // 27: peergrid.wire.FlowPart
+	(*Check)(nil),       // 28: peergrid.wire.Check
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
 	20, // 1: peergrid.wire.Terms.needs:type_name -> peergrid.wire.Needs
 	1,  // 2: peergrid.wire.Terms.inputs:type_name -> peergrid.wire.File
 	1,  // 3: peergrid.wire.Terms.secrets:type_name -> peergrid.wire.File
-	1,  // 4: peergrid.wire.Checkpoint.files:type_name -> peergrid.wire.File
-	19, // 5: peergrid.wire.Checkpoint.stdout:type_name -> peergrid.wire.Blob
-	19, // 6: peergrid.wire.Checkpoint.stderr:type_name -> peergrid.wire.Blob
-	1,  // 7: peergrid.wire.Task.inputs:type_name -> peergrid.wire.File
-	4,  // 8: peergrid.wire.Task.checkpoint:type_name -> peergrid.wire.Checkpoint
-	21, // 9: peergrid.wire.Task.checkpoint_grant:type_name -> peergrid.wire.Signed
-	21, // 10: peergrid.wire.Assignment.allocation:type_name -> peergrid.wire.Signed
-	21, // 11: peergrid.wire.Assignment.grant:type_name -> peergrid.wire.Signed
-	5,  // 12: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
-	22, // 13: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
-	3,  // 14: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
-	6,  // 15: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
-	2,  // 16: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
-	2,  // 17: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
-	0,  // 18: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
-	19, // 19: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
-	19, // 20: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
-	1,  // 21: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
-	21, // 22: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
-	2,  // 23: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
-	2,  // 24: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
-	9,  // 25: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
-	2,  // 26: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
-	8,  // 27: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	22, // 28: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
-	2,  // 29: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	19, // 30: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	22, // 31: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	23, // 32: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	15, // 33: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 34: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 35: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 36: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	22, // 37: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 38: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	21, // 4: peergrid.wire.Terms.handling:type_name -> peergrid.wire.Handling
+	1,  // 5: peergrid.wire.Checkpoint.files:type_name -> peergrid.wire.File
+	19, // 6: peergrid.wire.Checkpoint.stdout:type_name -> peergrid.wire.Blob
+	19, // 7: peergrid.wire.Checkpoint.stderr:type_name -> peergrid.wire.Blob
+	1,  // 8: peergrid.wire.Task.inputs:type_name -> peergrid.wire.File
+	4,  // 9: peergrid.wire.Task.checkpoint:type_name -> peergrid.wire.Checkpoint
+	22, // 10: peergrid.wire.Task.checkpoint_grant:type_name -> peergrid.wire.Signed
+	22, // 11: peergrid.wire.Assignment.allocation:type_name -> peergrid.wire.Signed
+	22, // 12: peergrid.wire.Assignment.grant:type_name -> peergrid.wire.Signed
+	5,  // 13: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
+	23, // 14: peergrid.wire.Assignment.sources:type_name -> peergrid.wire.Sources
+	24, // 15: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
+	3,  // 16: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
+	6,  // 17: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
+	2,  // 18: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
+	2,  // 19: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
+	0,  // 20: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
+	19, // 21: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
+	19, // 22: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
+	1,  // 23: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
+	22, // 24: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
+	25, // 25: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
+	2,  // 26: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
+	2,  // 27: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
+	9,  // 28: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
+	2,  // 29: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
+	8,  // 30: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
+	24, // 31: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	2,  // 32: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 33: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	24, // 34: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	26, // 35: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	27, // 36: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
+	15, // 37: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 38: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 39: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 40: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	28, // 41: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	24, // 42: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 43: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }
@@ -1848,8 +1914,11 @@ func file_internal_wire_task_proto_init() {
 	if File_internal_wire_task_proto != nil {
 		return
 	}
-	file_internal_wire_grid_proto_init()
+	file_internal_wire_ad_proto_init()
+	file_internal_wire_blob_proto_init()
+	file_internal_wire_flow_proto_init()
 	file_internal_wire_overlay_proto_init()
+	file_internal_wire_trust_proto_init()
 	file_internal_wire_task_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -98,6 +98,10 @@ type Core struct {
 	uncommitted int
 	full        bool
 	effects     Effects
+
+	auditor
+	holders
+	feeder
 }
 
 // NewCore starts an owner with no jobs.
@@ -143,7 +147,7 @@ func (c *Core) Cancel(wall time.Time, id string) bool {
 }
 
 func (c *Core) endIfDone(wall time.Time, j *Job) {
-	if j.Record.Done+j.Record.Failed == j.Record.Tasks {
+	if j.Record.Done+j.Record.Failed == j.Record.Tasks && c.audited(wall, j) {
 		c.end(wall, j)
 	}
 }
@@ -257,15 +261,14 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		j := q.job
 		class := &wire.Class{
 			Id: q.id, Count: int64(q.waiting()), Needs: j.terms.Needs, Seconds: j.seconds, Starved: j.out == 0 && q.reserved == 0,
-			SharedBytes: j.sharedBytes, TaskBytes: j.taskBytes, Avoid: wire.RawIDs(q.avoid),
+			Avoid:   wire.RawIDs(q.avoid),
 			Exclude: wire.RawIDs(append(j.barred(now), shut...)),
 		}
-		if j.sharedBytes > 0 {
-			class.Cached = wire.RawIDs(j.Workers)
-		}
+		c.describeData(q, class)
 		if j.told = j.seconds; j.usesTrust {
 			class.Trust = c.opinions.Ratings()
 		}
+		c.restrict(q, class)
 		d.Classes, c.fickle = append(d.Classes, class), c.fickle || len(class.Exclude) > 0 || j.usesTrust
 	}
 	return d

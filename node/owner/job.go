@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
@@ -49,6 +50,12 @@ type Job struct {
 	// Workers lists those that have been given its tasks, and so have its shared inputs.
 	Workers []peer.ID
 	ended   bool
+	// Urgency orders jobs of one priority, highest first.
+	Urgency float64
+
+	jobChecks
+	jobData
+	feed
 }
 
 type task struct {
@@ -61,6 +68,8 @@ type task struct {
 	tries              []*try
 	// queue is where it waits, if it does.
 	queue *queue
+
+	taskChecks
 }
 
 // queue is the waiting tasks of one job that should avoid the same workers: a class of demand.
@@ -68,13 +77,15 @@ type queue struct {
 	id    uint64
 	job   *Job
 	avoid []peer.ID
+	kind  queueKind
 	ready []int32 // sorted
 	// reserved counts those promised to workers whose links are not yet open.
 	reserved int
 	inLine   bool
 }
 
-func (q *queue) main() bool { return len(q.avoid) == 0 }
+// main reports whether the job's fresh tasks wait here.
+func (q *queue) main() bool { return q == q.job.queues[0] && !q.job.held }
 
 func (q *queue) waiting() int {
 	n := len(q.ready) - q.reserved
@@ -149,7 +160,9 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 	if err != nil {
 		return nil, err
 	}
-	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(j.terms.Needs))
+	alike := proto.CloneOf(j.terms.Needs)
+	alike.Tasks = 0
+	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(alike))
 	return j, nil
 }
 
@@ -190,7 +203,9 @@ func Counts(job *wire.JobRecord, r *wire.TaskRecord) bool {
 func (j *Job) Restore(r *wire.TaskRecord) {
 	id := r.Result.Attempt
 	j.fresh--
-	j.pin(r.Result)
+	if j.pin(r.Result); j.restoreCheck(r) {
+		return
+	}
 	if Counts(j.Record, r) {
 		j.settle(id.Task, r.Result.Outcome)
 		return
@@ -220,9 +235,9 @@ const maxAvoid = 3
 
 func (j *Job) enqueue(t *task) *queue {
 	avoid := slices.Compact(slices.Sorted(slices.Values(t.failedOn[max(0, len(t.failedOn)-maxAvoid):])))
-	at := slices.IndexFunc(j.queues, func(q *queue) bool { return slices.Equal(q.avoid, avoid) })
+	at := slices.IndexFunc(j.queues, func(q *queue) bool { return slices.Equal(q.avoid, avoid) && q.kind == t.kind() })
 	if at < 0 {
-		at, j.queues = len(j.queues), append(j.queues, &queue{job: j, avoid: avoid})
+		at, j.queues = len(j.queues), append(j.queues, &queue{job: j, avoid: avoid, kind: t.kind()})
 	}
 	q := j.queues[at]
 	place, _ := slices.BinarySearch(q.ready, t.position)

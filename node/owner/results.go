@@ -24,7 +24,8 @@ const (
 type Delivery struct {
 	From   *wire.Contact
 	Result *wire.Result
-	// Shelf is where they go.
+	// Blobs are those to fetch, and Shelf is where they go.
+	Blobs []*wire.Blob
 	Shelf string
 	try   *try
 }
@@ -64,9 +65,9 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 			c.cheat(now, wall, t, "the worker sent a malformed result")
 		case !t.job.pin(result):
 			c.result(now, wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "it has another version of the image"})
-		case result.Ran() && slices.ContainsFunc(result.Blobs(), func(b *wire.Blob) bool { return !b.Carried() }):
+		case result.Ran() && slices.ContainsFunc(c.toFetch(t, result), func(b *wire.Blob) bool { return !b.Carried() }):
 			t.start(wall)
-			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, shelfFor(t, result), t})
+			t.fetching, c.effects.Fetch = true, append(c.effects.Fetch, &Delivery{w.contact, result, c.toFetch(t, result), shelfFor(t, result), t})
 		default:
 			c.result(now, wall, t, result)
 		}
@@ -99,6 +100,9 @@ func (c *Core) Fetched(now time.Duration, wall time.Time, d *Delivery, err error
 }
 
 func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Result) {
+	if c.noteFiles(now, t, result) || c.gangResult(now, wall, t, result) {
+		return
+	}
 	j, w := t.job, t.worker
 	switch result.Outcome {
 	case wire.Outcome_OUTCOME_DONE:
@@ -111,13 +115,13 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 				c.opinions.Observe(id, "", trust.Evidence{Bad: 1})
 			}
 		}
-		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
+		c.timed(now, t, result)
 		c.retire(t.task)
 		c.record(wall, t, result, true)
 	case wire.Outcome_OUTCOME_FAILED:
 		t.start(wall)
 		t.task.failedOn = append(t.task.failedOn, w.id)
-		c.stale = j.learn(time.Duration(result.WallNanos).Seconds()*w.speed) || c.stale
+		c.timed(now, t, result)
 		c.record(wall, t, result, len(t.task.failedOn) > j.Spec.Retries)
 	case wire.Outcome_OUTCOME_CHECKPOINT:
 		t.start(wall)
@@ -195,6 +199,7 @@ func (c *Core) record(wall time.Time, t *try, result *wire.Result, final bool) {
 	c.stopOthers(t)
 	c.forget(t)
 	j.settle(task.position, result.Outcome)
+	c.fed(wall, j, task, result)
 	c.endIfDone(wall, j)
 }
 

@@ -244,7 +244,7 @@ func (s *Service) fetch(l *line, d *Delivery) {
 		if s.do(func() { wanted = s.core.Wants(d) }); !wanted || l.ctx.Err() != nil {
 			return
 		}
-		err := s.host.Fetch(l.ctx, d.From, d.Result.Grant, d.Result.Blobs(), overlay.Shelf{Shelf: s.shelf(d.Shelf)})
+		err := s.host.Fetch(l.ctx, d.From, d.Result.Grant, d.Blobs, overlay.Shelf{Shelf: s.shelf(d.Shelf)})
 		if err == nil || errors.Is(err, overlay.ErrNotServed) || errors.Is(err, store.ErrCorrupt) {
 			s.do(func() { s.core.Fetched(s.now(), time.Now(), d, err) })
 			// The job may have been removed under the transfer.

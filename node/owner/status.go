@@ -37,6 +37,8 @@ func (s *Service) Records() (records []*wire.JobRecord, err error) {
 type Status struct {
 	*wire.JobRecord
 	Running int
+	// Remaining is the seconds left, if that is known.
+	Remaining *float64
 	// Changed is closed when there is something new. It is nil once the job has ended.
 	Changed <-chan struct{}
 }
@@ -56,7 +58,7 @@ func (s *Service) Status(id string) (status Status, err error) {
 			}
 		} else {
 			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running
-			status.FinishedUnixNano, status.Cancelled = 0, false
+			status.FinishedUnixNano, status.Cancelled, status.Remaining = 0, false, j.remaining(s.now())
 		}
 		if s.changed[id] == nil {
 			s.changed[id] = make(chan struct{})

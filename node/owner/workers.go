@@ -170,7 +170,7 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 		_, err := o.Allocation.Open(&a)
 		q, id := c.queues[a.Class], o.Worker.Peer()
 		if err != nil || q == nil || q.waiting() <= 0 || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
-			slices.Contains(q.job.barred(now), id) || q.job.Spec.MinTrust > 0 && c.opinions.Trust(id) < q.job.Spec.MinTrust {
+			slices.Contains(q.job.barred(now), id) || !c.approves(q, o) {
 			c.declined = append(c.declined, a.Id)
 			continue
 		}
@@ -200,7 +200,7 @@ func (c *Core) assign(w *worker, o offer) {
 	j := o.queue.job
 	as := &wire.Assignment{Allocation: o.signed, Job: j.Record.Id, Round: j.Record.Round}
 	for size := 0; !j.ended && len(as.Tasks) < o.count && size < maxAssignment; {
-		t := o.queue.pop()
+		t := c.nextFor(w, o.queue)
 		if t == nil {
 			break
 		}
@@ -215,9 +215,7 @@ func (c *Core) assign(w *worker, o offer) {
 		c.declined = append(c.declined, o.id)
 		return
 	}
-	if len(j.terms.Inputs)+len(j.own) > 0 {
-		as.Grant = c.grant(w.id, j.Record.Id)
-	}
+	c.locate(w, j, as)
 	out := c.to(w)
 	if w.jobs[j.Record.Id] != termsSent {
 		out.Terms, w.jobs[j.Record.Id] = append(out.Terms, j.terms), termsSent

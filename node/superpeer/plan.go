@@ -229,6 +229,7 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class) [
 		if m.ID == owner {
 			o.Setup, o.Seconds = 0, cl.runSeconds(m.Ad.Speed)
 		}
+		c.spare(cl, m, &o)
 		options = append(options, o)
 	}
 	return options
