@@ -43,7 +43,7 @@ func ParseInput(text string) (Input, error) {
 // ParseOutput reads GLOB or GLOB=DEST. A name may hold = as \=.
 func ParseOutput(text string) (Output, error) {
 	glob, dest, err := cutPair(text, "GLOB")
-	return Output{glob, dest}, err
+	return Output{Glob: glob, Dest: dest}, err
 }
 
 func cutPair(text, what string) (left, right string, err error) {
@@ -110,6 +110,17 @@ func (d *Draft) wanted() map[string]bool {
 	for _, text := range texts {
 		for _, m := range braces.FindAllStringSubmatch(text, -1) {
 			set[fold(m[1])] = true
+		}
+	}
+	for name := range d.Values {
+		delete(set, fold(name))
+	}
+	for _, name := range d.Ports {
+		delete(set, fold(name))
+	}
+	for _, out := range d.Outputs {
+		if out.Name != "" {
+			delete(set, fold(out.Name))
 		}
 	}
 	return set

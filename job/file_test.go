@@ -140,7 +140,7 @@ func TestJobFile(t *testing.T) {
 			Name: "a/😀", Command: []string{"fit", "{}", "{b}", "1.10", "no"}, Env: map[string]string{"N": "007"},
 			Limits:  Limits{CPUs: 2, Memory: 8 * GiB, Timeout: Duration(day), MinTrust: 0.5},
 			Each:    []Axis{{"b", []string{"0.10", "2"}}, {"a", []string{"x"}}},
-			Outputs: []Output{{"*.csv", "out/{index}/"}},
+			Outputs: []Output{{Glob: "*.csv", Dest: "out/{index}/"}},
 		},
 		EachFile: []string{"*.fq"}, Inputs: []Input{{"a=b", "c"}},
 	}

@@ -93,6 +93,9 @@ func ParseAxis(text string) (Axis, error) {
 // Count gives the number of tasks.
 func (s *Spec) Count() int { return max(s.listed(), 1) * s.stride(-1) }
 
+// HasItems tells whether the job has items, even a single one.
+func (s *Spec) HasItems() bool { return s.listed() > 0 || len(s.Each) > 0 }
+
 // listed gives the length of the array, list or table; 0 if the job has none.
 func (s *Spec) listed() int {
 	switch {

@@ -17,6 +17,8 @@ type script struct {
 	text string
 	// passed[i] is the value of valueVariable(i).
 	passed []field
+	// ports are where the paths of ports go in text.
+	ports []portHole
 	// numeric are the placeholders inside arithmetic, where some shells would run a value as code.
 	numeric []piece
 	// commands holds the words of each command. One that the shell would change is nil.
@@ -24,6 +26,9 @@ type script struct {
 }
 
 func valueVariable(i int) string { return "PEERGRID_VALUE_" + strconv.Itoa(i+1) }
+
+// oneWord gives a variable's value as exactly one word, both inside and outside double quotes.
+func oneWord(name string) string { return "${" + name + `+"$` + name + `"}` }
 
 // quoting is what surrounds a placeholder in a script.
 type quoting uint8
@@ -159,12 +164,18 @@ func (d *draftScript) rewrite(sc *script) error {
 			b.WriteString(h.text) // ${name} and \{} are the shell's own
 			continue
 		}
+		if h.field.kind == portField && q != verbatim {
+			if q == arithmetic {
+				return fmt.Errorf("the shell script computes with %s, which is a file's name; write $(cat %[1]s)", h.text)
+			}
+			sc.ports = append(sc.ports, portHole{h.field, b.Len(), q})
+			continue
+		}
 		if !slices.Contains(sc.passed, h.field) {
 			sc.passed = append(sc.passed, h.field)
 		}
 		name := valueVariable(slices.Index(sc.passed, h.field))
-		// This form gives exactly one word both inside and outside double quotes.
-		word := "${" + name + `+"$` + name + `"}`
+		word := oneWord(name)
 		switch q {
 		case expanding:
 			b.WriteString(word)

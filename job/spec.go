@@ -78,6 +78,11 @@ type Spec struct {
 	Table *Table   `json:"table,omitempty"`
 	Each  []Axis   `json:"each,omitempty"`
 
+	// Values are placeholders that are the same in every task: a flow's parameters.
+	Values map[string]string `json:"values,omitempty"`
+	// Ports are placeholders for lists of paths that are known only when a task starts. See TaskWith.
+	Ports []string `json:"ports,omitempty"`
+
 	Outputs []Output `json:"outputs,omitempty"`
 	// OutDir, Stdout and Stderr are paths on the machine that fetches the results.
 	OutDir string `json:"out_dir,omitempty"`
@@ -99,6 +104,8 @@ type Output struct {
 	Glob string `json:"glob"`
 	// Dest is where they go on the machine that fetches them, if not to OutDir/INDEX.
 	Dest string `json:"dest,omitempty"`
+	// Name, if any, is a placeholder for Glob with the task's values in it.
+	Name string `json:"name,omitempty"`
 }
 
 // Decode reads and validates a Spec in JSON. It refuses fields that it does not know.
@@ -172,20 +179,28 @@ var threadVariables = []string{
 
 // Task gives the task at a position from 0 to Count()-1, at a cost that does not depend on the number of tasks.
 func (s *Spec) Task(pos int, jobID string, attempt int) Task {
-	p, v := s.plan(), values{s, pos, jobID, attempt}
+	return s.task(values{spec: s, pos: pos, job: jobID, attempt: attempt})
+}
+
+func (s *Spec) task(v values) Task {
+	p := s.plan()
 	t := Task{
-		Argv: make([]string, len(p.argv)),
+		Argv: make([]string, 0, len(p.argv)),
 		Env:  make([]string, 0, 7+len(threadVariables)+len(p.env)+len(p.passed)),
 	}
-	for i, arg := range p.argv {
-		t.Argv[i] = arg.expand(v, nil)
+	if s.Shell != "" {
+		t.Argv = append(t.Argv, "/bin/sh", "-c", p.withPorts(v, &t.Env))
+	} else {
+		for _, arg := range p.argv {
+			t.Argv = arg.appendWords(t.Argv, v)
+		}
 	}
 	cpus := strconv.Itoa(max(s.CPUs, 1))
 	t.Env = append(t.Env,
 		"PEERGRID_ITEM="+v.get(field{kind: itemField}),
 		"PEERGRID_INDEX="+v.get(field{kind: indexField}),
-		"PEERGRID_JOB="+jobID,
-		"PEERGRID_ATTEMPT="+strconv.Itoa(attempt),
+		"PEERGRID_JOB="+v.job,
+		"PEERGRID_ATTEMPT="+strconv.Itoa(v.attempt),
 		"PEERGRID_CPUS="+cpus,
 	)
 	if s.Checkpoint != "" {

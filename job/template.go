@@ -1,6 +1,7 @@
 package job
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -29,6 +30,9 @@ const (
 	stemField
 	bareField
 	dirField
+	valueField  // one of Values, in order of name
+	portField   // one of Ports
+	outputField // the output of that name
 )
 
 var (
@@ -45,6 +49,8 @@ var nameFolder = strings.NewReplacer(" ", "_", "-", "_")
 // names resolves placeholders for one job.
 type names struct {
 	exact, folded map[string]field
+	// fixed holds the Values, in order of name.
+	fixed []string
 }
 
 func (s *Spec) names() names {
@@ -52,7 +58,7 @@ func (s *Spec) names() names {
 	for name, kind := range commonFields {
 		n.exact[name] = field{kind: kind}
 	}
-	if s.listed() > 0 || len(s.Each) > 0 {
+	if s.HasItems() {
 		n.exact[""] = field{kind: itemField}
 	}
 	if len(s.Files) > 0 {
@@ -74,6 +80,18 @@ func (s *Spec) names() names {
 	}
 	for i, axis := range s.Each {
 		add(axis.Name, field{axisField, i})
+	}
+	for i, name := range slices.Sorted(maps.Keys(s.Values)) {
+		add(name, field{valueField, i})
+		n.fixed = append(n.fixed, s.Values[name])
+	}
+	for i, name := range s.Ports {
+		add(name, field{portField, i})
+	}
+	for i, out := range s.Outputs {
+		if out.Name != "" {
+			add(out.Name, field{outputField, i})
+		}
 	}
 	return n
 }
@@ -97,7 +115,19 @@ type piece struct {
 var braces = regexp.MustCompile(`\{([^{}]*)\}`)
 
 // parse cuts text at the placeholders of this job. Doubled braces around one, as in {{}}, give it as it is.
-func (n names) parse(text string) template {
+func (n names) parse(text string) template { return n.fix(n.cut(text)) }
+
+// fix turns the placeholders that are the same in every task into text.
+func (n names) fix(t template) template {
+	for i, p := range t {
+		if p.field.kind == valueField {
+			t[i] = piece{text: n.fixed[p.field.n]}
+		}
+	}
+	return t
+}
+
+func (n names) cut(text string) template {
 	var t template
 	done := 0
 	for _, m := range braces.FindAllStringIndex(text, -1) {
@@ -164,6 +194,7 @@ type values struct {
 	pos     int
 	job     string
 	attempt int
+	ports   [][]string
 }
 
 func (v values) get(f field) string {
@@ -187,6 +218,12 @@ func (v values) get(f field) string {
 		return withoutExtension(s.item(v.pos))
 	case dirField:
 		return path.Dir(s.item(v.pos))
+	case valueField:
+		return s.plan().names.fixed[f.n]
+	case portField:
+		return strings.Join(v.port(f), " ")
+	case outputField:
+		return path.Clean(s.plan().outputs[f.n].expand(v, nil))
 	}
 	return s.item(v.pos)
 }
@@ -222,13 +259,22 @@ func (s *Spec) compile() (*plan, error) {
 		p.env = append(p.env, append(literal(name+"="), p.names.parse(s.Env[name])...))
 	}
 	for _, out := range s.Outputs {
-		p.outputs = append(p.outputs, p.names.parse(out.Glob))
+		glob := p.names.parse(out.Glob)
+		if glob.uses(portField, outputField) {
+			return p, fmt.Errorf("the output %q has a port's placeholder in it; use the item's, such as {/.} or {index}", out.Glob)
+		}
+		p.outputs = append(p.outputs, glob)
 	}
 	var err error
 	if s.Shell == "" {
 		p.commands = [][]template{p.argv}
 	} else {
-		p.script, err = compileScript(p.names.parse(s.Shell))
+		p.script, err = compileScript(p.names.cut(s.Shell))
+		for _, command := range p.commands {
+			for _, word := range command {
+				p.names.fix(word)
+			}
+		}
 		p.argv = []template{literal("/bin/sh"), literal("-c"), literal(p.text)}
 	}
 	return p, err
@@ -259,12 +305,12 @@ func (s *Spec) Commands() [][]Template {
 
 // Expand gives the text for one attempt at the task at pos.
 func (t Template) Expand(pos int, jobID string, attempt int) string {
-	return t.text.expand(values{t.spec, pos, jobID, attempt}, nil)
+	return t.text.expand(values{spec: t.spec, pos: pos, job: jobID, attempt: attempt}, nil)
 }
 
 // ExpandGlob is Expand for a doublestar pattern, in which the values match only themselves.
 func (t Template) ExpandGlob(pos int, jobID string, attempt int) string {
-	return t.text.expand(values{t.spec, pos, jobID, attempt}, globEscaper)
+	return t.text.expand(values{spec: t.spec, pos: pos, job: jobID, attempt: attempt}, globEscaper)
 }
 
 // Prefix gives the text before the first placeholder.
@@ -273,8 +319,8 @@ func (t Template) Prefix() string { return t.text.prefix() }
 // Constant tells whether the text has no placeholder.
 func (t Template) Constant() bool { return t.text.constant() }
 
-// Late tells whether the text has a placeholder whose value is not known before the job is submitted.
-func (t Template) Late() bool { return t.text.uses(jobField, attemptField) }
+// Late tells whether the text has a placeholder whose value, or the file that it names, is not there before the job is submitted.
+func (t Template) Late() bool { return t.text.uses(jobField, attemptField, portField, outputField) }
 
 // Distinct tells whether the text is sure to differ between any two tasks.
 func (t Template) Distinct() bool {

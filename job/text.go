@@ -35,6 +35,10 @@ func withText(base, name string, parse func(text string) error) error {
 	if err == nil {
 		err = parse(text)
 	}
+	return inFile(name, err)
+}
+
+func inFile(name string, err error) error {
 	if name == "-" {
 		name = "standard input"
 	}
@@ -59,12 +63,21 @@ func readText(base, name string) (string, error) {
 		}
 		defer file.Close()
 	}
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(MaxSpecSize)+1))
+	data, err := io.ReadAll(io.LimitReader(file, int64(MaxSpecSize)+1))
 	if err != nil {
 		return "", err
 	}
+	return DecodeText(data)
+}
+
+// DecodeText gives the text of a file in UTF-8 or, with a byte order mark, UTF-16, with \n ending its lines.
+func DecodeText(data []byte) (string, error) {
 	if Size(len(data)) > MaxSpecSize {
 		return "", fmt.Errorf("the file is larger than %s; split it", MaxSpecSize)
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", err
 	}
 	text := lineEndings.Replace(string(data))
 	if at := strings.IndexFunc(text, func(r rune) bool { return r == 0 || r == utf8.RuneError }); at >= 0 {

@@ -29,6 +29,7 @@ const (
 
 	maxArgument   = 128*KiB - 1 // what Linux passes to a program
 	maxColumns    = 1000
+	maxNames      = 4096
 	maxAxes       = 32
 	maxOutputs    = 1000
 	maxName       = 200
@@ -74,11 +75,11 @@ func (s *Spec) Validate() error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(s.validateOutputs(p), s.validateSizes(p), s.validateNumbers(p)); err != nil {
-		return err
-	}
 	s.compiled = p
-	return nil
+	if err = cmp.Or(s.validateOutputs(p), s.validateSizes(p), s.validateNumbers(p)); err != nil {
+		s.compiled = nil
+	}
+	return err
 }
 
 var (
@@ -194,7 +195,22 @@ func (s *Spec) validateItems() error {
 			}
 		}
 	}
-	return checkNames(s.Names())
+	names := slices.Concat(s.Names(), s.Ports)
+	for name, value := range s.Values {
+		if err := checkItem(value); err != nil {
+			return err
+		}
+		names = append(names, name)
+	}
+	for _, out := range s.Outputs {
+		if out.Name != "" {
+			names = append(names, out.Name)
+		}
+	}
+	if len(names) > maxNames {
+		return fmt.Errorf("a job may have at most %d placeholders", maxNames)
+	}
+	return checkNames(names)
 }
 
 func (t *Table) validate() error {
@@ -317,7 +333,7 @@ func (s *Spec) samples(f field) []int {
 		n, stride = len(s.Each[f.n].Values), s.stride(f.n)
 	case f.kind == itemField && n == 0:
 		n, stride = len(s.Each[0].Values), s.stride(0)
-	case s.Array != nil:
+	case s.Array != nil || n == 0 || f.kind == valueField || f.kind == portField:
 		n = 1
 	}
 	positions := make([]int, n)
