@@ -815,7 +815,11 @@ type SubmitHeader struct {
 	// A job.Spec as JSON, with its items resolved.
 	Spec string `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The name or id of the node that is to own the job; this node if empty.
-	Keeper        string `protobuf:"bytes,2,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	Keeper string `protobuf:"bytes,2,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	// A compiled flow as JSON, in place of spec.
+	Flow string `protobuf:"bytes,3,opt,name=flow,proto3" json:"flow,omitempty"`
+	// Run every task of the flow, and reuse no earlier result.
+	Fresh         bool `protobuf:"varint,4,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +868,20 @@ func (x *SubmitHeader) GetKeeper() string {
 	return ""
 }
 
+func (x *SubmitHeader) GetFlow() string {
+	if x != nil {
+		return x.Flow
+	}
+	return ""
+}
+
+func (x *SubmitHeader) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
+	}
+	return false
+}
+
 type InputFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	File  *File                  `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
@@ -872,7 +890,9 @@ type InputFile struct {
 	// The start of its content, at most 1 MiB.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// A regular file for every task, which is never cached and is deleted when the job ends.
-	Secret        bool `protobuf:"varint,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	Secret bool `protobuf:"varint,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	// In a flow, which of its groups of files this is in.
+	Group         int32 `protobuf:"varint,5,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -933,6 +953,13 @@ func (x *InputFile) GetSecret() bool {
 		return x.Secret
 	}
 	return false
+}
+
+func (x *InputFile) GetGroup() int32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
 }
 
 type File struct {
@@ -1052,7 +1079,11 @@ type Job struct {
 	// What its user should be told, a line each. The list only grows.
 	Notices []string `protobuf:"bytes,14,rep,name=notices,proto3" json:"notices,omitempty"`
 	// The time left, in seconds; unset if it is not known.
-	Remaining     *float64 `protobuf:"fixed64,15,opt,name=remaining,proto3,oneof" json:"remaining,omitempty"`
+	Remaining *float64 `protobuf:"fixed64,15,opt,name=remaining,proto3,oneof" json:"remaining,omitempty"`
+	// A flow's steps. "JOB/STEP" names one as a job, to read.
+	Steps []*Step `protobuf:"bytes,16,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Of the tasks that are done, those whose results came from an earlier run.
+	Reused        int32 `protobuf:"varint,17,opt,name=reused,proto3" json:"reused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1192,6 +1223,156 @@ func (x *Job) GetRemaining() float64 {
 	return 0
 }
 
+func (x *Job) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Job) GetReused() int32 {
+	if x != nil {
+		return x.Reused
+	}
+	return 0
+}
+
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "waiting", "running", "done", "failed" or "cancelled".
+	State   string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Command string `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	// 0 until its items are known.
+	Tasks     int32 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Waiting   int32 `protobuf:"varint,5,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Running   int32 `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
+	Done      int32 `protobuf:"varint,7,opt,name=done,proto3" json:"done,omitempty"`
+	Failed    int32 `protobuf:"varint,8,opt,name=failed,proto3" json:"failed,omitempty"`
+	Cancelled int32 `protobuf:"varint,9,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	Reused    int32 `protobuf:"varint,10,opt,name=reused,proto3" json:"reused,omitempty"`
+	// What it waits for, or why it could not run.
+	Reason string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Its files are results of the flow.
+	Final         bool `protobuf:"varint,12,opt,name=final,proto3" json:"final,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Step) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Step) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Step) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Step) GetTasks() int32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Step) GetWaiting() int32 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *Step) GetRunning() int32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Step) GetDone() int32 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *Step) GetFailed() int32 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *Step) GetCancelled() int32 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Step) GetReused() int32 {
+	if x != nil {
+		return x.Reused
+	}
+	return 0
+}
+
+func (x *Step) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Step) GetFinal() bool {
+	if x != nil {
+		return x.Final
+	}
+	return false
+}
+
 type JobList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Jobs          []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -1201,7 +1382,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1394,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[13]
+	mi := &file_client_apiv1_api_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1407,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{13}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -1261,14 +1442,17 @@ type Task struct {
 	// What its directory held at the end.
 	DiskUsed int64 `protobuf:"varint,17,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
 	// The image that it ran in, by digest.
-	Image         string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
+	Image string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
+	// In a flow, its step, and the earlier flow that its result was taken from.
+	Step          string `protobuf:"bytes,19,opt,name=step,proto3" json:"step,omitempty"`
+	Reused        string `protobuf:"bytes,20,opt,name=reused,proto3" json:"reused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1464,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[14]
+	mi := &file_client_apiv1_api_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1477,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{14}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Task) GetIndex() int64 {
@@ -1422,6 +1606,20 @@ func (x *Task) GetImage() string {
 	return ""
 }
 
+func (x *Task) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Task) GetReused() string {
+	if x != nil {
+		return x.Reused
+	}
+	return ""
+}
+
 type TaskList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tasks         []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
@@ -1431,7 +1629,7 @@ type TaskList struct {
 
 func (x *TaskList) Reset() {
 	*x = TaskList{}
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1641,7 @@ func (x *TaskList) String() string {
 func (*TaskList) ProtoMessage() {}
 
 func (x *TaskList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[15]
+	mi := &file_client_apiv1_api_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1654,7 @@ func (x *TaskList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskList.ProtoReflect.Descriptor instead.
 func (*TaskList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{15}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TaskList) GetTasks() []*Task {
@@ -1486,7 +1684,7 @@ type ResultsRequest struct {
 
 func (x *ResultsRequest) Reset() {
 	*x = ResultsRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1696,7 @@ func (x *ResultsRequest) String() string {
 func (*ResultsRequest) ProtoMessage() {}
 
 func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[16]
+	mi := &file_client_apiv1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1709,7 @@ func (x *ResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultsRequest.ProtoReflect.Descriptor instead.
 func (*ResultsRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{16}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResultsRequest) GetJob() string {
@@ -1575,7 +1773,7 @@ type ResultPart struct {
 
 func (x *ResultPart) Reset() {
 	*x = ResultPart{}
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1785,7 @@ func (x *ResultPart) String() string {
 func (*ResultPart) ProtoMessage() {}
 
 func (x *ResultPart) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[17]
+	mi := &file_client_apiv1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1798,7 @@ func (x *ResultPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultPart.ProtoReflect.Descriptor instead.
 func (*ResultPart) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{17}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResultPart) GetIndex() int64 {
@@ -1725,7 +1923,7 @@ type ResultBatch struct {
 
 func (x *ResultBatch) Reset() {
 	*x = ResultBatch{}
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +1935,7 @@ func (x *ResultBatch) String() string {
 func (*ResultBatch) ProtoMessage() {}
 
 func (x *ResultBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[18]
+	mi := &file_client_apiv1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +1948,7 @@ func (x *ResultBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResultBatch.ProtoReflect.Descriptor instead.
 func (*ResultBatch) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{18}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResultBatch) GetSpec() string {
@@ -1785,7 +1983,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +1995,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[19]
+	mi := &file_client_apiv1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2008,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{19}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WhyRequest) GetJob() string {
@@ -1838,7 +2036,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2048,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_api_proto_msgTypes[20]
+	mi := &file_client_apiv1_api_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2061,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_api_proto_rawDescGZIP(), []int{20}
+	return file_client_apiv1_api_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RetryRequest) GetJob() string {
@@ -1952,15 +2150,18 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x1d.peergrid.api.v1.SubmitHeaderH\x00R\x06header\x120\n" +
 	"\x04file\x18\x02 \x01(\v2\x1a.peergrid.api.v1.InputFileH\x00R\x04file\x12\x14\n" +
 	"\x04data\x18\x03 \x01(\fH\x00R\x04dataB\x06\n" +
-	"\x04part\":\n" +
+	"\x04part\"d\n" +
 	"\fSubmitHeader\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\tR\x04spec\x12\x16\n" +
-	"\x06keeper\x18\x02 \x01(\tR\x06keeper\"x\n" +
+	"\x06keeper\x18\x02 \x01(\tR\x06keeper\x12\x12\n" +
+	"\x04flow\x18\x03 \x01(\tR\x04flow\x12\x14\n" +
+	"\x05fresh\x18\x04 \x01(\bR\x05fresh\"\x8e\x01\n" +
 	"\tInputFile\x12)\n" +
 	"\x04file\x18\x01 \x01(\v2\x15.peergrid.api.v1.FileR\x04file\x12\x14\n" +
 	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x16\n" +
-	"\x06secret\x18\x04 \x01(\bR\x06secret\"\xaa\x01\n" +
+	"\x06secret\x18\x04 \x01(\bR\x06secret\x12\x14\n" +
+	"\x05group\x18\x05 \x01(\x05R\x05group\"\xaa\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x12\n" +
@@ -1968,7 +2169,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x12modified_unix_nano\x18\x04 \x01(\x03R\x10modifiedUnixNano\x12\x12\n" +
 	"\x04link\x18\x05 \x01(\fR\x04link\x12\x10\n" +
 	"\x03dir\x18\x06 \x01(\bR\x03dir\x12\x12\n" +
-	"\x04hash\x18\a \x01(\fR\x04hash\"\xc2\x03\n" +
+	"\x04hash\x18\a \x01(\fR\x04hash\"\x87\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1985,11 +2186,27 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\bfinished\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bfinished\x12\x16\n" +
 	"\x06keeper\x18\r \x01(\tR\x06keeper\x12\x18\n" +
 	"\anotices\x18\x0e \x03(\tR\anotices\x12!\n" +
-	"\tremaining\x18\x0f \x01(\x01H\x00R\tremaining\x88\x01\x01B\f\n" +
+	"\tremaining\x18\x0f \x01(\x01H\x00R\tremaining\x88\x01\x01\x12+\n" +
+	"\x05steps\x18\x10 \x03(\v2\x15.peergrid.api.v1.StepR\x05steps\x12\x16\n" +
+	"\x06reused\x18\x11 \x01(\x05R\x06reusedB\f\n" +
 	"\n" +
-	"_remaining\"3\n" +
+	"_remaining\"\xa4\x02\n" +
+	"\x04Step\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\acommand\x18\x03 \x01(\tR\acommand\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\x05R\x05tasks\x12\x18\n" +
+	"\awaiting\x18\x05 \x01(\x05R\awaiting\x12\x18\n" +
+	"\arunning\x18\x06 \x01(\x05R\arunning\x12\x12\n" +
+	"\x04done\x18\a \x01(\x05R\x04done\x12\x16\n" +
+	"\x06failed\x18\b \x01(\x05R\x06failed\x12\x1c\n" +
+	"\tcancelled\x18\t \x01(\x05R\tcancelled\x12\x16\n" +
+	"\x06reused\x18\n" +
+	" \x01(\x05R\x06reused\x12\x16\n" +
+	"\x06reason\x18\v \x01(\tR\x06reason\x12\x14\n" +
+	"\x05final\x18\f \x01(\bR\x05final\"3\n" +
 	"\aJobList\x12(\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x14.peergrid.api.v1.JobR\x04jobs\"\x8f\x04\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x14.peergrid.api.v1.JobR\x04jobs\"\xbb\x04\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\tR\x04item\x12\x14\n" +
@@ -2011,7 +2228,9 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x04disk\x18\x0f \x01(\x03R\x04disk\x12\x12\n" +
 	"\x04gpus\x18\x10 \x01(\x05R\x04gpus\x12\x1b\n" +
 	"\tdisk_used\x18\x11 \x01(\x03R\bdiskUsed\x12\x14\n" +
-	"\x05image\x18\x12 \x01(\tR\x05imageB\f\n" +
+	"\x05image\x18\x12 \x01(\tR\x05image\x12\x12\n" +
+	"\x04step\x18\x13 \x01(\tR\x04step\x12\x16\n" +
+	"\x06reused\x18\x14 \x01(\tR\x06reusedB\f\n" +
 	"\n" +
 	"_exit_code\"7\n" +
 	"\bTaskList\x12+\n" +
@@ -2082,7 +2301,7 @@ func file_client_apiv1_api_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_api_proto_rawDescData
 }
 
-var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_client_apiv1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_client_apiv1_api_proto_goTypes = []any{
 	(*NodeStatus)(nil),            // 0: peergrid.api.v1.NodeStatus
 	(*Work)(nil),                  // 1: peergrid.api.v1.Work
@@ -2097,24 +2316,25 @@ var file_client_apiv1_api_proto_goTypes = []any{
 	(*InputFile)(nil),             // 10: peergrid.api.v1.InputFile
 	(*File)(nil),                  // 11: peergrid.api.v1.File
 	(*Job)(nil),                   // 12: peergrid.api.v1.Job
-	(*JobList)(nil),               // 13: peergrid.api.v1.JobList
-	(*Task)(nil),                  // 14: peergrid.api.v1.Task
-	(*TaskList)(nil),              // 15: peergrid.api.v1.TaskList
-	(*ResultsRequest)(nil),        // 16: peergrid.api.v1.ResultsRequest
-	(*ResultPart)(nil),            // 17: peergrid.api.v1.ResultPart
-	(*ResultBatch)(nil),           // 18: peergrid.api.v1.ResultBatch
-	(*WhyRequest)(nil),            // 19: peergrid.api.v1.WhyRequest
-	(*RetryRequest)(nil),          // 20: peergrid.api.v1.RetryRequest
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 22: google.protobuf.Empty
-	(*InviteRequest)(nil),         // 23: peergrid.api.v1.InviteRequest
-	(*FindRequest)(nil),           // 24: peergrid.api.v1.FindRequest
-	(*Invitation)(nil),            // 25: peergrid.api.v1.Invitation
-	(*Node)(nil),                  // 26: peergrid.api.v1.Node
-	(*Found)(nil),                 // 27: peergrid.api.v1.Found
-	(*GridList)(nil),              // 28: peergrid.api.v1.GridList
-	(*OpinionList)(nil),           // 29: peergrid.api.v1.OpinionList
-	(*Explanation)(nil),           // 30: peergrid.api.v1.Explanation
+	(*Step)(nil),                  // 13: peergrid.api.v1.Step
+	(*JobList)(nil),               // 14: peergrid.api.v1.JobList
+	(*Task)(nil),                  // 15: peergrid.api.v1.Task
+	(*TaskList)(nil),              // 16: peergrid.api.v1.TaskList
+	(*ResultsRequest)(nil),        // 17: peergrid.api.v1.ResultsRequest
+	(*ResultPart)(nil),            // 18: peergrid.api.v1.ResultPart
+	(*ResultBatch)(nil),           // 19: peergrid.api.v1.ResultBatch
+	(*WhyRequest)(nil),            // 20: peergrid.api.v1.WhyRequest
+	(*RetryRequest)(nil),          // 21: peergrid.api.v1.RetryRequest
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 23: google.protobuf.Empty
+	(*InviteRequest)(nil),         // 24: peergrid.api.v1.InviteRequest
+	(*FindRequest)(nil),           // 25: peergrid.api.v1.FindRequest
+	(*Invitation)(nil),            // 26: peergrid.api.v1.Invitation
+	(*Node)(nil),                  // 27: peergrid.api.v1.Node
+	(*Found)(nil),                 // 28: peergrid.api.v1.Found
+	(*GridList)(nil),              // 29: peergrid.api.v1.GridList
+	(*OpinionList)(nil),           // 30: peergrid.api.v1.OpinionList
+	(*Explanation)(nil),           // 31: peergrid.api.v1.Explanation
 }
 var file_client_apiv1_api_proto_depIdxs = []int32{
 	2,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
@@ -2123,62 +2343,63 @@ var file_client_apiv1_api_proto_depIdxs = []int32{
 	9,  // 3: peergrid.api.v1.SubmitPart.header:type_name -> peergrid.api.v1.SubmitHeader
 	10, // 4: peergrid.api.v1.SubmitPart.file:type_name -> peergrid.api.v1.InputFile
 	11, // 5: peergrid.api.v1.InputFile.file:type_name -> peergrid.api.v1.File
-	21, // 6: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	21, // 7: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
-	12, // 8: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
-	21, // 9: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
-	21, // 10: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
-	14, // 11: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
-	11, // 12: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
-	14, // 13: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
-	17, // 14: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
-	22, // 15: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
-	22, // 16: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
-	22, // 17: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
-	22, // 18: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
-	23, // 19: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
-	3,  // 20: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
-	3,  // 21: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
-	24, // 22: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
-	22, // 23: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
-	22, // 24: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
-	22, // 25: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
-	8,  // 26: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
-	22, // 27: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
-	7,  // 28: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
-	7,  // 29: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
-	7,  // 30: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
-	16, // 31: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
-	19, // 32: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
-	7,  // 33: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
-	20, // 34: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
-	7,  // 35: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
-	0,  // 36: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
-	22, // 37: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
-	0,  // 38: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
-	0,  // 39: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
-	25, // 40: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
-	4,  // 41: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
-	26, // 42: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
-	27, // 43: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
-	28, // 44: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
-	29, // 45: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
-	6,  // 46: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
-	12, // 47: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
-	13, // 48: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
-	12, // 49: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
-	12, // 50: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
-	15, // 51: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
-	18, // 52: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
-	30, // 53: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
-	12, // 54: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
-	12, // 55: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
-	12, // 56: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
-	36, // [36:57] is the sub-list for method output_type
-	15, // [15:36] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	22, // 6: peergrid.api.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	22, // 7: peergrid.api.v1.Job.finished:type_name -> google.protobuf.Timestamp
+	13, // 8: peergrid.api.v1.Job.steps:type_name -> peergrid.api.v1.Step
+	12, // 9: peergrid.api.v1.JobList.jobs:type_name -> peergrid.api.v1.Job
+	22, // 10: peergrid.api.v1.Task.started:type_name -> google.protobuf.Timestamp
+	22, // 11: peergrid.api.v1.Task.finished:type_name -> google.protobuf.Timestamp
+	15, // 12: peergrid.api.v1.TaskList.tasks:type_name -> peergrid.api.v1.Task
+	11, // 13: peergrid.api.v1.ResultPart.file:type_name -> peergrid.api.v1.File
+	15, // 14: peergrid.api.v1.ResultPart.task:type_name -> peergrid.api.v1.Task
+	18, // 15: peergrid.api.v1.ResultBatch.parts:type_name -> peergrid.api.v1.ResultPart
+	23, // 16: peergrid.api.v1.NodeService.Status:input_type -> google.protobuf.Empty
+	23, // 17: peergrid.api.v1.NodeService.Down:input_type -> google.protobuf.Empty
+	23, // 18: peergrid.api.v1.NodeService.Pause:input_type -> google.protobuf.Empty
+	23, // 19: peergrid.api.v1.NodeService.Resume:input_type -> google.protobuf.Empty
+	24, // 20: peergrid.api.v1.NodeService.Invite:input_type -> peergrid.api.v1.InviteRequest
+	3,  // 21: peergrid.api.v1.NodeService.Revoke:input_type -> peergrid.api.v1.NodeRef
+	3,  // 22: peergrid.api.v1.NodeService.NameAdmin:input_type -> peergrid.api.v1.NodeRef
+	25, // 23: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
+	23, // 24: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
+	23, // 25: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
+	23, // 26: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
+	8,  // 27: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
+	23, // 28: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
+	7,  // 29: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
+	7,  // 30: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
+	7,  // 31: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
+	17, // 32: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
+	20, // 33: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
+	7,  // 34: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
+	21, // 35: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
+	7,  // 36: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
+	0,  // 37: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
+	23, // 38: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
+	0,  // 39: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
+	0,  // 40: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
+	26, // 41: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
+	4,  // 42: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
+	27, // 43: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
+	28, // 44: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
+	29, // 45: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
+	30, // 46: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
+	6,  // 47: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
+	12, // 48: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
+	14, // 49: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
+	12, // 50: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
+	12, // 51: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
+	16, // 52: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
+	19, // 53: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
+	31, // 54: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
+	12, // 55: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
+	12, // 56: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
+	12, // 57: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
+	37, // [37:58] is the sub-list for method output_type
+	16, // [16:37] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_client_apiv1_api_proto_init() }
@@ -2194,9 +2415,9 @@ func file_client_apiv1_api_proto_init() {
 		(*SubmitPart_Data)(nil),
 	}
 	file_client_apiv1_api_proto_msgTypes[12].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[14].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[16].OneofWrappers = []any{}
-	file_client_apiv1_api_proto_msgTypes[17].OneofWrappers = []any{
+	file_client_apiv1_api_proto_msgTypes[15].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[17].OneofWrappers = []any{}
+	file_client_apiv1_api_proto_msgTypes[18].OneofWrappers = []any{
 		(*ResultPart_Stdout)(nil),
 		(*ResultPart_Stderr)(nil),
 		(*ResultPart_File)(nil),
@@ -2210,7 +2431,7 @@ func file_client_apiv1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_api_proto_rawDesc), len(file_client_apiv1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -236,7 +236,13 @@ type Class struct {
 	// Workers that have the shared input.
 	Cached [][]byte `protobuf:"bytes,10,rep,name=cached,proto3" json:"cached,omitempty"`
 	// Whether none of its tasks is with a worker.
-	Starved       bool `protobuf:"varint,11,opt,name=starved,proto3" json:"starved,omitempty"`
+	Starved bool `protobuf:"varint,11,opt,name=starved,proto3" json:"starved,omitempty"`
+	// Orders the owner's classes of one priority, highest first.
+	Urgency float64 `protobuf:"fixed64,12,opt,name=urgency,proto3" json:"urgency,omitempty"`
+	// Run times measured on the workers where they are not what speed predicts.
+	Paces []*Pace `protobuf:"bytes,13,rep,name=paces,proto3" json:"paces,omitempty"`
+	// If set, the tasks are copies of some that are running. They get only idle workers that would end them within so many seconds.
+	Within        float64 `protobuf:"fixed64,14,opt,name=within,proto3" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,6 +354,79 @@ func (x *Class) GetStarved() bool {
 	return false
 }
 
+func (x *Class) GetUrgency() float64 {
+	if x != nil {
+		return x.Urgency
+	}
+	return 0
+}
+
+func (x *Class) GetPaces() []*Pace {
+	if x != nil {
+		return x.Paces
+	}
+	return nil
+}
+
+func (x *Class) GetWithin() float64 {
+	if x != nil {
+		return x.Within
+	}
+	return 0
+}
+
+type Pace struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Worker        []byte                 `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
+	Seconds       float64                `protobuf:"fixed64,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pace) Reset() {
+	*x = Pace{}
+	mi := &file_internal_wire_grid_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pace) ProtoMessage() {}
+
+func (x *Pace) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pace.ProtoReflect.Descriptor instead.
+func (*Pace) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pace) GetWorker() []byte {
+	if x != nil {
+		return x.Worker
+	}
+	return nil
+}
+
+func (x *Pace) GetSeconds() float64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
 // Demand replaces the owner's last one.
 type Demand struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -362,7 +441,7 @@ type Demand struct {
 
 func (x *Demand) Reset() {
 	*x = Demand{}
-	mi := &file_internal_wire_grid_proto_msgTypes[2]
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +453,7 @@ func (x *Demand) String() string {
 func (*Demand) ProtoMessage() {}
 
 func (x *Demand) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[2]
+	mi := &file_internal_wire_grid_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +466,7 @@ func (x *Demand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Demand.ProtoReflect.Descriptor instead.
 func (*Demand) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Demand) GetClasses() []*Class {
@@ -424,13 +503,15 @@ type Allocation struct {
 	Seconds   float64    `protobuf:"fixed64,7,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	// Tasks that are ready and have not started after this long go back to the owner.
 	PeriodSeconds float64 `protobuf:"fixed64,8,opt,name=period_seconds,json=periodSeconds,proto3" json:"period_seconds,omitempty"`
+	// The service level granted, as in Needs.
+	Qos           string `protobuf:"bytes,9,opt,name=qos,proto3" json:"qos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Allocation) Reset() {
 	*x = Allocation{}
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +523,7 @@ func (x *Allocation) String() string {
 func (*Allocation) ProtoMessage() {}
 
 func (x *Allocation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[3]
+	mi := &file_internal_wire_grid_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +536,7 @@ func (x *Allocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allocation.ProtoReflect.Descriptor instead.
 func (*Allocation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Allocation) GetId() uint64 {
@@ -514,6 +595,13 @@ func (x *Allocation) GetPeriodSeconds() float64 {
 	return 0
 }
 
+func (x *Allocation) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
 // Offer carries an allocation to its owner.
 type Offer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -527,7 +615,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +627,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[4]
+	mi := &file_internal_wire_grid_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +640,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Offer) GetAllocation() *Signed {
@@ -589,15 +677,17 @@ type Booking struct {
 	Resources *Resources             `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
 	Count     int32                  `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
 	// Expected time that each has left.
-	Seconds       float64 `protobuf:"fixed64,3,opt,name=seconds,proto3" json:"seconds,omitempty"`
-	Owner         []byte  `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Seconds float64 `protobuf:"fixed64,3,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Owner   []byte  `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// They are not evicted to make room for guaranteed work.
+	Firm          bool `protobuf:"varint,5,opt,name=firm,proto3" json:"firm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Booking) Reset() {
 	*x = Booking{}
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +699,7 @@ func (x *Booking) String() string {
 func (*Booking) ProtoMessage() {}
 
 func (x *Booking) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[5]
+	mi := &file_internal_wire_grid_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +712,7 @@ func (x *Booking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Booking.ProtoReflect.Descriptor instead.
 func (*Booking) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Booking) GetResources() *Resources {
@@ -653,20 +743,144 @@ func (x *Booking) GetOwner() []byte {
 	return nil
 }
 
+func (x *Booking) GetFirm() bool {
+	if x != nil {
+		return x.Firm
+	}
+	return false
+}
+
+// Window is what is reserved and not in use, between two times in seconds from now.
+type Window struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resources     *Resources             `protobuf:"bytes,1,opt,name=resources,proto3" json:"resources,omitempty"`
+	From          float64                `protobuf:"fixed64,2,opt,name=from,proto3" json:"from,omitempty"`
+	Until         float64                `protobuf:"fixed64,3,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Window) Reset() {
+	*x = Window{}
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Window) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Window) ProtoMessage() {}
+
+func (x *Window) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Window.ProtoReflect.Descriptor instead.
+func (*Window) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Window) GetResources() *Resources {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Window) GetFrom() float64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Window) GetUntil() float64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+// Use is the cores that an owner's tasks have held on a worker, as a mean that forgets.
+type Use struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owner         []byte                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Cores         float64                `protobuf:"fixed64,2,opt,name=cores,proto3" json:"cores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Use) Reset() {
+	*x = Use{}
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Use) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Use) ProtoMessage() {}
+
+func (x *Use) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Use.ProtoReflect.Descriptor instead.
+func (*Use) Descriptor() ([]byte, []int) {
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Use) GetOwner() []byte {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *Use) GetCores() float64 {
+	if x != nil {
+		return x.Cores
+	}
+	return 0
+}
+
 type Load struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Running []*Booking             `protobuf:"bytes,1,rep,name=running,proto3" json:"running,omitempty"`
 	// In the order that they will start.
 	Queued []*Booking `protobuf:"bytes,2,rep,name=queued,proto3" json:"queued,omitempty"`
 	// Allocations taken up since the last load.
-	Seen          []uint64 `protobuf:"varint,3,rep,packed,name=seen,proto3" json:"seen,omitempty"`
+	Seen     []uint64  `protobuf:"varint,3,rep,packed,name=seen,proto3" json:"seen,omitempty"`
+	Reserved []*Window `protobuf:"bytes,4,rep,name=reserved,proto3" json:"reserved,omitempty"`
+	// Sent now and then; unchanged if empty.
+	Use           []*Use `protobuf:"bytes,5,rep,name=use,proto3" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Load) Reset() {
 	*x = Load{}
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +892,7 @@ func (x *Load) String() string {
 func (*Load) ProtoMessage() {}
 
 func (x *Load) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[6]
+	mi := &file_internal_wire_grid_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +905,7 @@ func (x *Load) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Load.ProtoReflect.Descriptor instead.
 func (*Load) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Load) GetRunning() []*Booking {
@@ -715,6 +929,20 @@ func (x *Load) GetSeen() []uint64 {
 	return nil
 }
 
+func (x *Load) GetReserved() []*Window {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *Load) GetUse() []*Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
 // FromMember is a member's side of its stream to the super-peer. Unset parts are unchanged.
 type FromMember struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -731,7 +959,7 @@ type FromMember struct {
 
 func (x *FromMember) Reset() {
 	*x = FromMember{}
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +971,7 @@ func (x *FromMember) String() string {
 func (*FromMember) ProtoMessage() {}
 
 func (x *FromMember) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[7]
+	mi := &file_internal_wire_grid_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +984,7 @@ func (x *FromMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromMember.ProtoReflect.Descriptor instead.
 func (*FromMember) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FromMember) GetCard() *Signed {
@@ -815,7 +1043,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1055,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[8]
+	mi := &file_internal_wire_grid_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1068,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *View) GetGrid() string {
@@ -883,7 +1111,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1123,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[9]
+	mi := &file_internal_wire_grid_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1136,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Move) GetTo() *Signed {
@@ -946,7 +1174,7 @@ type FromSuper struct {
 
 func (x *FromSuper) Reset() {
 	*x = FromSuper{}
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1186,7 @@ func (x *FromSuper) String() string {
 func (*FromSuper) ProtoMessage() {}
 
 func (x *FromSuper) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[10]
+	mi := &file_internal_wire_grid_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1199,7 @@ func (x *FromSuper) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromSuper.ProtoReflect.Descriptor instead.
 func (*FromSuper) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FromSuper) GetView() *View {
@@ -1021,7 +1249,7 @@ type Offload struct {
 
 func (x *Offload) Reset() {
 	*x = Offload{}
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1261,7 @@ func (x *Offload) String() string {
 func (*Offload) ProtoMessage() {}
 
 func (x *Offload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[11]
+	mi := &file_internal_wire_grid_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1274,7 @@ func (x *Offload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offload.ProtoReflect.Descriptor instead.
 func (*Offload) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Offload) GetOwner() []byte {
@@ -1080,7 +1308,7 @@ type Offloaded struct {
 
 func (x *Offloaded) Reset() {
 	*x = Offloaded{}
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1320,7 @@ func (x *Offloaded) String() string {
 func (*Offloaded) ProtoMessage() {}
 
 func (x *Offloaded) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[12]
+	mi := &file_internal_wire_grid_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1333,7 @@ func (x *Offloaded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offloaded.ProtoReflect.Descriptor instead.
 func (*Offloaded) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Offloaded) GetOffers() []*Offer {
@@ -1132,7 +1360,7 @@ type Peers struct {
 
 func (x *Peers) Reset() {
 	*x = Peers{}
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1372,7 @@ func (x *Peers) String() string {
 func (*Peers) ProtoMessage() {}
 
 func (x *Peers) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_grid_proto_msgTypes[13]
+	mi := &file_internal_wire_grid_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1385,7 @@ func (x *Peers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peers.ProtoReflect.Descriptor instead.
 func (*Peers) Descriptor() ([]byte, []int) {
-	return file_internal_wire_grid_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_grid_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Peers) GetContacts() []*Contact {
@@ -1187,7 +1415,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
 	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
 	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
-	"\brests_on\x18\r \x03(\fR\arestsOn\"\xc4\x02\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"\xa1\x03\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -1201,12 +1429,18 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x05trust\x18\t \x03(\v2\x15.peergrid.wire.RatingR\x05trust\x12\x16\n" +
 	"\x06cached\x18\n" +
 	" \x03(\fR\x06cached\x12\x18\n" +
-	"\astarved\x18\v \x01(\bR\astarved\"u\n" +
+	"\astarved\x18\v \x01(\bR\astarved\x12\x18\n" +
+	"\aurgency\x18\f \x01(\x01R\aurgency\x12)\n" +
+	"\x05paces\x18\r \x03(\v2\x13.peergrid.wire.PaceR\x05paces\x12\x16\n" +
+	"\x06within\x18\x0e \x01(\x01R\x06within\"8\n" +
+	"\x04Pace\x12\x16\n" +
+	"\x06worker\x18\x01 \x01(\fR\x06worker\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\x01R\aseconds\"u\n" +
 	"\x06Demand\x12.\n" +
 	"\aclasses\x18\x01 \x03(\v2\x14.peergrid.wire.ClassR\aclasses\x12\x1f\n" +
 	"\voffers_seen\x18\x02 \x01(\x04R\n" +
 	"offersSeen\x12\x1a\n" +
-	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\xef\x01\n" +
+	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\x81\x02\n" +
 	"\n" +
 	"Allocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
@@ -1216,23 +1450,34 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x05count\x18\x05 \x01(\x05R\x05count\x126\n" +
 	"\tresources\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\aseconds\x18\a \x01(\x01R\aseconds\x12%\n" +
-	"\x0eperiod_seconds\x18\b \x01(\x01R\rperiodSeconds\"\x98\x01\n" +
+	"\x0eperiod_seconds\x18\b \x01(\x01R\rperiodSeconds\x12\x10\n" +
+	"\x03qos\x18\t \x01(\tR\x03qos\"\x98\x01\n" +
 	"\x05Offer\x125\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\n" +
 	"allocation\x12.\n" +
 	"\x06worker\x18\x02 \x01(\v2\x16.peergrid.wire.ContactR\x06worker\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
-	"\x05speed\x18\x04 \x01(\x01R\x05speed\"\x87\x01\n" +
+	"\x05speed\x18\x04 \x01(\x01R\x05speed\"\x9b\x01\n" +
 	"\aBooking\x126\n" +
 	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x18\n" +
 	"\aseconds\x18\x03 \x01(\x01R\aseconds\x12\x14\n" +
-	"\x05owner\x18\x04 \x01(\fR\x05owner\"|\n" +
+	"\x05owner\x18\x04 \x01(\fR\x05owner\x12\x12\n" +
+	"\x04firm\x18\x05 \x01(\bR\x04firm\"j\n" +
+	"\x06Window\x126\n" +
+	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x01R\x04from\x12\x14\n" +
+	"\x05until\x18\x03 \x01(\x01R\x05until\"1\n" +
+	"\x03Use\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\fR\x05owner\x12\x14\n" +
+	"\x05cores\x18\x02 \x01(\x01R\x05cores\"\xd5\x01\n" +
 	"\x04Load\x120\n" +
 	"\arunning\x18\x01 \x03(\v2\x16.peergrid.wire.BookingR\arunning\x12.\n" +
 	"\x06queued\x18\x02 \x03(\v2\x16.peergrid.wire.BookingR\x06queued\x12\x12\n" +
-	"\x04seen\x18\x03 \x03(\x04R\x04seen\"\xf1\x01\n" +
+	"\x04seen\x18\x03 \x03(\x04R\x04seen\x121\n" +
+	"\breserved\x18\x04 \x03(\v2\x15.peergrid.wire.WindowR\breserved\x12$\n" +
+	"\x03use\x18\x05 \x03(\v2\x12.peergrid.wire.UseR\x03use\"\xf1\x01\n" +
 	"\n" +
 	"FromMember\x12)\n" +
 	"\x04card\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x04card\x12%\n" +
@@ -1288,63 +1533,70 @@ func file_internal_wire_grid_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_grid_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_wire_grid_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_wire_grid_proto_goTypes = []any{
 	(Pin)(0),           // 0: peergrid.wire.Pin
 	(*Card)(nil),       // 1: peergrid.wire.Card
 	(*Class)(nil),      // 2: peergrid.wire.Class
-	(*Demand)(nil),     // 3: peergrid.wire.Demand
-	(*Allocation)(nil), // 4: peergrid.wire.Allocation
-	(*Offer)(nil),      // 5: peergrid.wire.Offer
-	(*Booking)(nil),    // 6: peergrid.wire.Booking
-	(*Load)(nil),       // 7: peergrid.wire.Load
-	(*FromMember)(nil), // 8: peergrid.wire.FromMember
-	(*View)(nil),       // 9: peergrid.wire.View
-	(*Move)(nil),       // 10: peergrid.wire.Move
-	(*FromSuper)(nil),  // 11: peergrid.wire.FromSuper
-	(*Offload)(nil),    // 12: peergrid.wire.Offload
-	(*Offloaded)(nil),  // 13: peergrid.wire.Offloaded
-	(*Peers)(nil),      // 14: peergrid.wire.Peers
-	(*Version)(nil),    // 15: peergrid.wire.Version
-	(*Contact)(nil),    // 16: peergrid.wire.Contact
-	(*Needs)(nil),      // 17: peergrid.wire.Needs
-	(*Rating)(nil),     // 18: peergrid.wire.Rating
-	(*Resources)(nil),  // 19: peergrid.wire.Resources
-	(*Signed)(nil),     // 20: peergrid.wire.Signed
+	(*Pace)(nil),       // 3: peergrid.wire.Pace
+	(*Demand)(nil),     // 4: peergrid.wire.Demand
+	(*Allocation)(nil), // 5: peergrid.wire.Allocation
+	(*Offer)(nil),      // 6: peergrid.wire.Offer
+	(*Booking)(nil),    // 7: peergrid.wire.Booking
+	(*Window)(nil),     // 8: peergrid.wire.Window
+	(*Use)(nil),        // 9: peergrid.wire.Use
+	(*Load)(nil),       // 10: peergrid.wire.Load
+	(*FromMember)(nil), // 11: peergrid.wire.FromMember
+	(*View)(nil),       // 12: peergrid.wire.View
+	(*Move)(nil),       // 13: peergrid.wire.Move
+	(*FromSuper)(nil),  // 14: peergrid.wire.FromSuper
+	(*Offload)(nil),    // 15: peergrid.wire.Offload
+	(*Offloaded)(nil),  // 16: peergrid.wire.Offloaded
+	(*Peers)(nil),      // 17: peergrid.wire.Peers
+	(*Version)(nil),    // 18: peergrid.wire.Version
+	(*Contact)(nil),    // 19: peergrid.wire.Contact
+	(*Needs)(nil),      // 20: peergrid.wire.Needs
+	(*Rating)(nil),     // 21: peergrid.wire.Rating
+	(*Resources)(nil),  // 22: peergrid.wire.Resources
+	(*Signed)(nil),     // 23: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
-	15, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
-	16, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
+	18, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
+	19, // 1: peergrid.wire.Card.contact:type_name -> peergrid.wire.Contact
 	0,  // 2: peergrid.wire.Card.pin:type_name -> peergrid.wire.Pin
-	17, // 3: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
-	18, // 4: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
-	2,  // 5: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	19, // 6: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	20, // 7: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	16, // 8: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	19, // 9: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	6,  // 10: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	6,  // 11: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	20, // 12: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	20, // 13: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	7,  // 14: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	3,  // 15: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	20, // 16: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	20, // 17: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	20, // 18: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	9,  // 19: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	5,  // 20: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	10, // 21: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	20, // 22: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	2,  // 23: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	5,  // 24: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	20, // 25: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	16, // 26: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	20, // 3: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
+	21, // 4: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
+	3,  // 5: peergrid.wire.Class.paces:type_name -> peergrid.wire.Pace
+	2,  // 6: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	22, // 7: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	23, // 8: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	19, // 9: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	22, // 10: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	22, // 11: peergrid.wire.Window.resources:type_name -> peergrid.wire.Resources
+	7,  // 12: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	7,  // 13: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	8,  // 14: peergrid.wire.Load.reserved:type_name -> peergrid.wire.Window
+	9,  // 15: peergrid.wire.Load.use:type_name -> peergrid.wire.Use
+	23, // 16: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	23, // 17: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	10, // 18: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	4,  // 19: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	23, // 20: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	23, // 21: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	23, // 22: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	12, // 23: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	6,  // 24: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	13, // 25: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	23, // 26: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	2,  // 27: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	6,  // 28: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	23, // 29: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	19, // 30: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }
@@ -1361,7 +1613,7 @@ func file_internal_wire_grid_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_grid_proto_rawDesc), len(file_internal_wire_grid_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

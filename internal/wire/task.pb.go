@@ -250,8 +250,10 @@ type Terms struct {
 	// The directory that a task saves its state in.
 	Checkpoint string `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// Files that carry their content, and are on a worker's disk only while a task runs.
-	Secrets       []*File   `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	Handling      *Handling `protobuf:"bytes,10,opt,name=handling,proto3" json:"handling,omitempty"`
+	Secrets  []*File   `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Handling *Handling `protobuf:"bytes,10,opt,name=handling,proto3" json:"handling,omitempty"`
+	// The parts of a gang have terms of their own.
+	Part          int32 `protobuf:"varint,11,opt,name=part,proto3" json:"part,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +358,13 @@ func (x *Terms) GetHandling() *Handling {
 	return nil
 }
 
+func (x *Terms) GetPart() int32 {
+	if x != nil {
+		return x.Part
+	}
+	return 0
+}
+
 // Checkpoint is what an attempt left for the next: its checkpoint directory, and all that the task has printed so far.
 type Checkpoint struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -438,8 +447,10 @@ type Task struct {
 	Image           string      `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	Checkpoint      *Checkpoint `protobuf:"bytes,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	CheckpointGrant *Signed     `protobuf:"bytes,9,opt,name=checkpoint_grant,json=checkpointGrant,proto3" json:"checkpoint_grant,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// In a flow, a digest of all that the result depends on.
+	Key           []byte `protobuf:"bytes,10,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -535,15 +546,27 @@ func (x *Task) GetCheckpointGrant() *Signed {
 	return nil
 }
 
+func (x *Task) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 // Assignment is the tasks sent under one allocation.
 type Assignment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Allocation    *Signed                `protobuf:"bytes,1,opt,name=allocation,proto3" json:"allocation,omitempty"`
-	Job           string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	Round         uint32                 `protobuf:"varint,3,opt,name=round,proto3" json:"round,omitempty"`
-	Grant         *Signed                `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
-	Tasks         []*Task                `protobuf:"bytes,5,rep,name=tasks,proto3" json:"tasks,omitempty"`
-	Sources       *Sources               `protobuf:"bytes,6,opt,name=sources,proto3" json:"sources,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Allocation *Signed                `protobuf:"bytes,1,opt,name=allocation,proto3" json:"allocation,omitempty"`
+	Job        string                 `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Round      uint32                 `protobuf:"varint,3,opt,name=round,proto3" json:"round,omitempty"`
+	Grant      *Signed                `protobuf:"bytes,4,opt,name=grant,proto3" json:"grant,omitempty"`
+	Tasks      []*Task                `protobuf:"bytes,5,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	Sources    *Sources               `protobuf:"bytes,6,opt,name=sources,proto3" json:"sources,omitempty"`
+	Part       int32                  `protobuf:"varint,7,opt,name=part,proto3" json:"part,omitempty"`
+	// In place of an allocation, the tasks run inside a reservation or are a gang's. Each is then expected to take so many seconds.
+	Reservation   string  `protobuf:"bytes,8,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Muster        *Muster `protobuf:"bytes,9,opt,name=muster,proto3" json:"muster,omitempty"`
+	Seconds       float64 `protobuf:"fixed64,10,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -620,6 +643,34 @@ func (x *Assignment) GetSources() *Sources {
 	return nil
 }
 
+func (x *Assignment) GetPart() int32 {
+	if x != nil {
+		return x.Part
+	}
+	return 0
+}
+
+func (x *Assignment) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *Assignment) GetMuster() *Muster {
+	if x != nil {
+		return x.Muster
+	}
+	return nil
+}
+
+func (x *Assignment) GetSeconds() float64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
 type FromOwner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first message, and when it changes.
@@ -631,7 +682,11 @@ type FromOwner struct {
 	// Jobs that have ended.
 	Ended []string `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
 	// The owner's name, in the first message.
-	Name          string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	// Reservations to give up, and then those to book.
+	Release       []string   `protobuf:"bytes,7,rep,name=release,proto3" json:"release,omitempty"`
+	Reserve       []*Reserve `protobuf:"bytes,8,rep,name=reserve,proto3" json:"reserve,omitempty"`
+	Launch        []*Launch  `protobuf:"bytes,9,rep,name=launch,proto3" json:"launch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -708,6 +763,27 @@ func (x *FromOwner) GetName() string {
 	return ""
 }
 
+func (x *FromOwner) GetRelease() []string {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+func (x *FromOwner) GetReserve() []*Reserve {
+	if x != nil {
+		return x.Reserve
+	}
+	return nil
+}
+
+func (x *FromOwner) GetLaunch() []*Launch {
+	if x != nil {
+		return x.Launch
+	}
+	return nil
+}
+
 type Result struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Attempt         *Attempt               `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -726,8 +802,10 @@ type Result struct {
 	// The image that it ran in, by digest.
 	Image string `protobuf:"bytes,13,opt,name=image,proto3" json:"image,omitempty"`
 	// What its directory held at the end.
-	DiskUsed      int64        `protobuf:"varint,14,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
-	Whereabouts   *Whereabouts `protobuf:"bytes,15,opt,name=whereabouts,proto3" json:"whereabouts,omitempty"`
+	DiskUsed    int64        `protobuf:"varint,14,opt,name=disk_used,json=diskUsed,proto3" json:"disk_used,omitempty"`
+	Whereabouts *Whereabouts `protobuf:"bytes,15,opt,name=whereabouts,proto3" json:"whereabouts,omitempty"`
+	// The task's.
+	Key           []byte `protobuf:"bytes,16,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -867,12 +945,20 @@ func (x *Result) GetWhereabouts() *Whereabouts {
 	return nil
 }
 
+func (x *Result) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 // Holding lists every attempt that a worker has from the owner. It opens the worker's side of a stream.
 type Holding struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Queued        []*Attempt             `protobuf:"bytes,1,rep,name=queued,proto3" json:"queued,omitempty"`
 	Started       []*Attempt             `protobuf:"bytes,2,rep,name=started,proto3" json:"started,omitempty"`
 	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Reservations  []string               `protobuf:"bytes,4,rep,name=reservations,proto3" json:"reservations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +1014,13 @@ func (x *Holding) GetName() string {
 	return ""
 }
 
+func (x *Holding) GetReservations() []string {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
 type FromWorker struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Holding *Holding               `protobuf:"bytes,1,opt,name=holding,proto3" json:"holding,omitempty"`
@@ -936,7 +1029,9 @@ type FromWorker struct {
 	// The worker is shutting down, and has stopped what it has not finished.
 	Leaving bool `protobuf:"varint,4,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// When it changes, so that a broken link can be resumed through the worker's present relays.
-	Contact       *Contact `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
+	Contact       *Contact    `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
+	Reserved      []*Reserved `protobuf:"bytes,6,rep,name=reserved,proto3" json:"reserved,omitempty"`
+	Mustered      []*Mustered `protobuf:"bytes,7,rep,name=mustered,proto3" json:"mustered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1002,6 +1097,20 @@ func (x *FromWorker) GetLeaving() bool {
 func (x *FromWorker) GetContact() *Contact {
 	if x != nil {
 		return x.Contact
+	}
+	return nil
+}
+
+func (x *FromWorker) GetReserved() []*Reserved {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *FromWorker) GetMustered() []*Mustered {
+	if x != nil {
+		return x.Mustered
 	}
 	return nil
 }
@@ -1146,10 +1255,13 @@ type JobRecord struct {
 	Order      *Version `protobuf:"bytes,16,opt,name=order,proto3" json:"order,omitempty"`
 	InputBytes int64    `protobuf:"varint,17,opt,name=input_bytes,json=inputBytes,proto3" json:"input_bytes,omitempty"`
 	// It has secrets, which lie in a file of their own until it ends.
-	Secrets bool      `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
-	Flow    *FlowPart `protobuf:"bytes,19,opt,name=flow,proto3" json:"flow,omitempty"`
+	Secrets bool `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	// It is a flow, whose steps run as jobs that have no record.
+	Flow bool `protobuf:"varint,19,opt,name=flow,proto3" json:"flow,omitempty"`
 	// What its user should be told, a line each.
-	Notices       []string `protobuf:"bytes,20,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,20,rep,name=notices,proto3" json:"notices,omitempty"`
+	// It was cancelled because too many of its tasks failed.
+	Doomed        bool `protobuf:"varint,21,opt,name=doomed,proto3" json:"doomed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1310,11 +1422,11 @@ func (x *JobRecord) GetSecrets() bool {
 	return false
 }
 
-func (x *JobRecord) GetFlow() *FlowPart {
+func (x *JobRecord) GetFlow() bool {
 	if x != nil {
 		return x.Flow
 	}
-	return nil
+	return false
 }
 
 func (x *JobRecord) GetNotices() []string {
@@ -1322,6 +1434,13 @@ func (x *JobRecord) GetNotices() []string {
 		return x.Notices
 	}
 	return nil
+}
+
+func (x *JobRecord) GetDoomed() bool {
+	if x != nil {
+		return x.Doomed
+	}
+	return false
 }
 
 type JobBody struct {
@@ -1380,7 +1499,9 @@ type Input struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	File  *File                  `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
 	// Every task if empty.
-	Tasks         []int32 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	Tasks []int32 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	// In a flow, which of its groups of files this is in.
+	Group         int32 `protobuf:"varint,3,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1429,6 +1550,13 @@ func (x *Input) GetTasks() []int32 {
 	return nil
 }
 
+func (x *Input) GetGroup() int32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
 // TaskRecord is a task's last result as its owner stores it.
 type TaskRecord struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1438,9 +1566,11 @@ type TaskRecord struct {
 	Node     string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	Attempts int32  `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// The workers on which it failed in this round, once for each failure.
-	FailedOn      [][]byte    `protobuf:"bytes,5,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
-	Checkpoint    *Checkpoint `protobuf:"bytes,6,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	Check         *Check      `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
+	FailedOn   [][]byte    `protobuf:"bytes,5,rep,name=failed_on,json=failedOn,proto3" json:"failed_on,omitempty"`
+	Checkpoint *Checkpoint `protobuf:"bytes,6,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Check      *Check      `protobuf:"bytes,7,opt,name=check,proto3" json:"check,omitempty"`
+	// The earlier flow that the result was taken from.
+	Reused        string `protobuf:"bytes,8,opt,name=reused,proto3" json:"reused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,6 +1652,13 @@ func (x *TaskRecord) GetCheck() *Check {
 		return x.Check
 	}
 	return nil
+}
+
+func (x *TaskRecord) GetReused() string {
+	if x != nil {
+		return x.Reused
+	}
+	return ""
 }
 
 // KeptResult is a result that a worker holds for an absent owner.
@@ -1651,7 +1788,7 @@ var File_internal_wire_task_proto protoreflect.FileDescriptor
 
 const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x18internal/wire/flow.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
+	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x1binternal/wire/overlay.proto\x1a\x1binternal/wire/reserve.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12,\n" +
@@ -1662,7 +1799,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12\x12\n" +
 	"\x04task\x18\x03 \x01(\x05R\x04task\x12\x16\n" +
-	"\x06number\x18\x04 \x01(\x05R\x06number\"\xee\x02\n" +
+	"\x06number\x18\x04 \x01(\x05R\x06number\"\x82\x03\n" +
 	"\x05Terms\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\rR\x05round\x12*\n" +
@@ -1677,13 +1814,14 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"checkpoint\x12-\n" +
 	"\asecrets\x18\t \x03(\v2\x13.peergrid.wire.FileR\asecrets\x123\n" +
 	"\bhandling\x18\n" +
-	" \x01(\v2\x17.peergrid.wire.HandlingR\bhandling\"\xa7\x01\n" +
+	" \x01(\v2\x17.peergrid.wire.HandlingR\bhandling\x12\x12\n" +
+	"\x04part\x18\v \x01(\x05R\x04part\"\xa7\x01\n" +
 	"\n" +
 	"Checkpoint\x12)\n" +
 	"\x05files\x18\x01 \x03(\v2\x13.peergrid.wire.FileR\x05files\x12+\n" +
 	"\x06stdout\x18\x02 \x01(\v2\x13.peergrid.wire.BlobR\x06stdout\x12+\n" +
 	"\x06stderr\x18\x03 \x01(\v2\x13.peergrid.wire.BlobR\x06stderr\x12\x14\n" +
-	"\x05shelf\x18\x04 \x01(\tR\x05shelf\"\xbc\x02\n" +
+	"\x05shelf\x18\x04 \x01(\tR\x05shelf\"\xce\x02\n" +
 	"\x04Task\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x12\n" +
@@ -1695,7 +1833,9 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\b \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
 	"checkpoint\x12@\n" +
-	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\"\xf5\x01\n" +
+	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\x12\x10\n" +
+	"\x03key\x18\n" +
+	" \x01(\fR\x03key\"\xf4\x02\n" +
 	"\n" +
 	"Assignment\x125\n" +
 	"\n" +
@@ -1705,14 +1845,22 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12+\n" +
 	"\x05grant\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
 	"\x05tasks\x18\x05 \x03(\v2\x13.peergrid.wire.TaskR\x05tasks\x120\n" +
-	"\asources\x18\x06 \x01(\v2\x16.peergrid.wire.SourcesR\asources\"\x82\x02\n" +
+	"\asources\x18\x06 \x01(\v2\x16.peergrid.wire.SourcesR\asources\x12\x12\n" +
+	"\x04part\x18\a \x01(\x05R\x04part\x12 \n" +
+	"\vreservation\x18\b \x01(\tR\vreservation\x12-\n" +
+	"\x06muster\x18\t \x01(\v2\x15.peergrid.wire.MusterR\x06muster\x12\x18\n" +
+	"\aseconds\x18\n" +
+	" \x01(\x01R\aseconds\"\xfd\x02\n" +
 	"\tFromOwner\x120\n" +
 	"\acontact\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12*\n" +
 	"\x05terms\x18\x02 \x03(\v2\x14.peergrid.wire.TermsR\x05terms\x12;\n" +
 	"\vassignments\x18\x03 \x03(\v2\x19.peergrid.wire.AssignmentR\vassignments\x120\n" +
 	"\asettled\x18\x04 \x03(\v2\x16.peergrid.wire.AttemptR\asettled\x12\x14\n" +
 	"\x05ended\x18\x05 \x03(\tR\x05ended\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\tR\x04name\"\xe4\x04\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\x12\x18\n" +
+	"\arelease\x18\a \x03(\tR\arelease\x120\n" +
+	"\areserve\x18\b \x03(\v2\x16.peergrid.wire.ReserveR\areserve\x12-\n" +
+	"\x06launch\x18\t \x03(\v2\x15.peergrid.wire.LaunchR\x06launch\"\xf6\x04\n" +
 	"\x06Result\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x120\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x16.peergrid.wire.OutcomeR\aoutcome\x12 \n" +
@@ -1731,27 +1879,31 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x05grant\x18\f \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12\x14\n" +
 	"\x05image\x18\r \x01(\tR\x05image\x12\x1b\n" +
 	"\tdisk_used\x18\x0e \x01(\x03R\bdiskUsed\x12<\n" +
-	"\vwhereabouts\x18\x0f \x01(\v2\x1a.peergrid.wire.WhereaboutsR\vwhereaboutsB\f\n" +
+	"\vwhereabouts\x18\x0f \x01(\v2\x1a.peergrid.wire.WhereaboutsR\vwhereabouts\x12\x10\n" +
+	"\x03key\x18\x10 \x01(\fR\x03keyB\f\n" +
 	"\n" +
-	"_exit_code\"\x7f\n" +
+	"_exit_code\"\xa3\x01\n" +
 	"\aHolding\x12.\n" +
 	"\x06queued\x18\x01 \x03(\v2\x16.peergrid.wire.AttemptR\x06queued\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xed\x01\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
+	"\freservations\x18\x04 \x03(\tR\freservations\"\xd7\x02\n" +
 	"\n" +
 	"FromWorker\x120\n" +
 	"\aholding\x18\x01 \x01(\v2\x16.peergrid.wire.HoldingR\aholding\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12/\n" +
 	"\aresults\x18\x03 \x03(\v2\x15.peergrid.wire.ResultR\aresults\x12\x18\n" +
 	"\aleaving\x18\x04 \x01(\bR\aleaving\x120\n" +
-	"\acontact\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\acontact\"h\n" +
+	"\acontact\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x123\n" +
+	"\breserved\x18\x06 \x03(\v2\x17.peergrid.wire.ReservedR\breserved\x123\n" +
+	"\bmustered\x18\a \x03(\v2\x17.peergrid.wire.MusteredR\bmustered\"h\n" +
 	"\x04Tail\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\x03R\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfd\x04\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfc\x04\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1773,15 +1925,17 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\x12\x1f\n" +
 	"\vinput_bytes\x18\x11 \x01(\x03R\n" +
 	"inputBytes\x12\x18\n" +
-	"\asecrets\x18\x12 \x01(\bR\asecrets\x12+\n" +
-	"\x04flow\x18\x13 \x01(\v2\x17.peergrid.wire.FlowPartR\x04flow\x12\x18\n" +
-	"\anotices\x18\x14 \x03(\tR\anotices\"K\n" +
+	"\asecrets\x18\x12 \x01(\bR\asecrets\x12\x12\n" +
+	"\x04flow\x18\x13 \x01(\bR\x04flow\x12\x18\n" +
+	"\anotices\x18\x14 \x03(\tR\anotices\x12\x16\n" +
+	"\x06doomed\x18\x15 \x01(\bR\x06doomed\"K\n" +
 	"\aJobBody\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12,\n" +
-	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"F\n" +
+	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"\\\n" +
 	"\x05Input\x12'\n" +
 	"\x04file\x18\x01 \x01(\v2\x13.peergrid.wire.FileR\x04file\x12\x14\n" +
-	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\"\x85\x02\n" +
+	"\x05tasks\x18\x02 \x03(\x05R\x05tasks\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\x05R\x05group\"\x9d\x02\n" +
 	"\n" +
 	"TaskRecord\x12-\n" +
 	"\x06result\x18\x01 \x01(\v2\x15.peergrid.wire.ResultR\x06result\x12\x14\n" +
@@ -1792,7 +1946,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x06 \x01(\v2\x19.peergrid.wire.CheckpointR\n" +
 	"checkpoint\x12*\n" +
-	"\x05check\x18\a \x01(\v2\x14.peergrid.wire.CheckR\x05check\"\x8c\x01\n" +
+	"\x05check\x18\a \x01(\v2\x14.peergrid.wire.CheckR\x05check\x12\x16\n" +
+	"\x06reused\x18\b \x01(\tR\x06reused\"\x8c\x01\n" +
 	"\n" +
 	"KeptResult\x12,\n" +
 	"\x05owner\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\x05owner\x12-\n" +
@@ -1851,11 +2006,15 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Handling)(nil),    // 21: peergrid.wire.Handling
 	(*Signed)(nil),      // 22: peergrid.wire.Signed
 	(*Sources)(nil),     // 23: peergrid.wire.Sources
-	(*Contact)(nil),     // 24: peergrid.wire.Contact
-	(*Whereabouts)(nil), // 25: peergrid.wire.Whereabouts
-	(*Version)(nil),     // 26: peergrid.wire.Version
-	(*FlowPart)(nil),    // 27: peergrid.wire.FlowPart
-	(*Check)(nil),       // 28: peergrid.wire.Check
+	(*Muster)(nil),      // 24: peergrid.wire.Muster
+	(*Contact)(nil),     // 25: peergrid.wire.Contact
+	(*Reserve)(nil),     // 26: peergrid.wire.Reserve
+	(*Launch)(nil),      // 27: peergrid.wire.Launch
+	(*Whereabouts)(nil), // 28: peergrid.wire.Whereabouts
+	(*Reserved)(nil),    // 29: peergrid.wire.Reserved
+	(*Mustered)(nil),    // 30: peergrid.wire.Mustered
+	(*Version)(nil),     // 31: peergrid.wire.Version
+	(*Check)(nil),       // 32: peergrid.wire.Check
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
@@ -1873,40 +2032,44 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	22, // 12: peergrid.wire.Assignment.grant:type_name -> peergrid.wire.Signed
 	5,  // 13: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
 	23, // 14: peergrid.wire.Assignment.sources:type_name -> peergrid.wire.Sources
-	24, // 15: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
-	3,  // 16: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
-	6,  // 17: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
-	2,  // 18: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
-	2,  // 19: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
-	0,  // 20: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
-	19, // 21: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
-	19, // 22: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
-	1,  // 23: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
-	22, // 24: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
-	25, // 25: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
-	2,  // 26: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
-	2,  // 27: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
-	9,  // 28: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
-	2,  // 29: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
-	8,  // 30: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	24, // 31: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
-	2,  // 32: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	19, // 33: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	24, // 34: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	26, // 35: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	27, // 36: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
-	15, // 37: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 38: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 39: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 40: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	28, // 41: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
-	24, // 42: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 43: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	24, // 15: peergrid.wire.Assignment.muster:type_name -> peergrid.wire.Muster
+	25, // 16: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
+	3,  // 17: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
+	6,  // 18: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
+	2,  // 19: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
+	26, // 20: peergrid.wire.FromOwner.reserve:type_name -> peergrid.wire.Reserve
+	27, // 21: peergrid.wire.FromOwner.launch:type_name -> peergrid.wire.Launch
+	2,  // 22: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
+	0,  // 23: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
+	19, // 24: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
+	19, // 25: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
+	1,  // 26: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
+	22, // 27: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
+	28, // 28: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
+	2,  // 29: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
+	2,  // 30: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
+	9,  // 31: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
+	2,  // 32: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
+	8,  // 33: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
+	25, // 34: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	29, // 35: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
+	30, // 36: peergrid.wire.FromWorker.mustered:type_name -> peergrid.wire.Mustered
+	2,  // 37: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 38: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	25, // 39: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	31, // 40: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	15, // 41: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 42: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 43: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 44: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	32, // 45: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	25, // 46: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 47: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }
@@ -1916,8 +2079,8 @@ func file_internal_wire_task_proto_init() {
 	}
 	file_internal_wire_ad_proto_init()
 	file_internal_wire_blob_proto_init()
-	file_internal_wire_flow_proto_init()
 	file_internal_wire_overlay_proto_init()
+	file_internal_wire_reserve_proto_init()
 	file_internal_wire_trust_proto_init()
 	file_internal_wire_task_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

@@ -413,7 +413,7 @@ func (c *Core) finish(now time.Duration, a *Attempt, result *wire.Result) {
 	if a.Batch.active--; a.Batch.active == 0 {
 		c.effects.Release = append(c.effects.Release, a.Batch)
 	}
-	result.Attempt, a.result = a.ID, result
+	result.Attempt, result.Key, a.result = a.ID, a.Task.GetKey(), result
 	c.enter(now, a, finished)
 }
 

@@ -141,6 +141,8 @@ func (n *network) prepare(wrapper []string, name string) *peer {
 		if n.t.Failed() && len(n.nodes) < 10 {
 			n.t.Logf("log of %s (%s):\n%s", name, p.id, text[max(0, len(text)-4000):])
 		}
+		// A sandbox that was starting as its node was killed may still write for a moment.
+		await(n.t, "the directory is gone", func() bool { return os.RemoveAll(p.Dir) == nil })
 	})
 	return p
 }
