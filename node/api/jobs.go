@@ -66,7 +66,9 @@ func describeJob(s owner.Status) *apiv1.Job {
 	}
 	switch rest := s.Tasks - s.Done - s.Failed; {
 	case s.Cancelled:
-		j.State, j.Cancelled = "cancelled", rest
+		if j.State, j.Cancelled = "cancelled", rest; s.Doomed {
+			j.State = "failed"
+		}
 	case s.Ended() && s.Failed > 0:
 		j.State = "failed"
 	case s.Ended():

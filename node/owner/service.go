@@ -218,6 +218,7 @@ func (s *Service) serve(l *line, link *overlay.Link) (err error) {
 		s.do(func() {
 			if s.lines[link.Peer] == l {
 				l.link = link
+				s.core.screen(&msg)
 				s.core.Receive(s.now(), time.Now(), link.Peer, &msg)
 				for _, id := range msg.Started {
 					s.notifyLocked(id.GetJob())
@@ -248,7 +249,7 @@ func (s *Service) fetch(l *line, d *Delivery) {
 		if err == nil || errors.Is(err, overlay.ErrNotServed) || errors.Is(err, store.ErrCorrupt) {
 			s.do(func() { s.core.Fetched(s.now(), time.Now(), d, err) })
 			// The job may have been removed under the transfer.
-			if _, err := s.db.Get(jobKey(id)); errors.Is(err, store.ErrNotFound) {
+			if _, err := s.db.Get(jobKey(flowOf(id))); errors.Is(err, store.ErrNotFound) {
 				_ = s.shelf(id).Remove()
 			}
 			return
@@ -313,6 +314,7 @@ func (s *Service) Trouble() (err error) {
 }
 
 func (s *Service) notifyLocked(job string) {
+	job = flowOf(job)
 	if c := s.changed[job]; c != nil {
 		close(c)
 		delete(s.changed, job)

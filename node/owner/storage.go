@@ -29,16 +29,27 @@ const (
 )
 
 func jobKey(id string) string   { return jobsKey + id }
-func dataKey(id string) string  { return "data/" + id + "/" }
 func tasksKey(id string) string { return dataKey(id) + "t/" }
 func givenKey(id string) string { return dataKey(id) + "w/" }
 
+// dataKey of a step lies under its flow's.
+func dataKey(id string) string {
+	if flow, _, ok := SplitStep(id); ok {
+		return "data/" + flow + "/s" + id[len(flow):] + "/"
+	}
+	return "data/" + id + "/"
+}
+
 func taskKey(id string, position int32) string { return fmt.Sprintf("%s%08x", tasksKey(id), position) }
 
-// shelf finds a job's shelf by the job's id, and a checkpoint's by that, a slash and more.
+// shelf finds a job's shelf by the job's id, and a checkpoint's by that, a slash and more. Steps share their flow's.
 func (s *Service) shelf(name string) store.Shelf {
 	id, checkpoint, _ := strings.Cut(name, "/")
-	return s.db.Shelf(filepath.Join(s.dir, "jobs", id, checkpoint), dataKey(id)+"b"+checkpoint+"/")
+	flow := flowOf(id)
+	if checkpoint != "" {
+		checkpoint = id[len(flow):] + checkpoint
+	}
+	return s.db.Shelf(filepath.Join(s.dir, "jobs", flow, checkpoint), dataKey(flow)+"b"+checkpoint+"/")
 }
 
 // Shelf finds the shelf that one of the owner's grants names.
@@ -80,7 +91,9 @@ func commitOps(c *Commit) (ops []store.Op) {
 		ops = append(ops, store.Op{Key: taskKey(r.Result.Attempt.Job, r.Result.Attempt.Task), Value: wire.Marshal(r)})
 	}
 	for _, j := range c.Ended {
-		ops = append(ops, recordOp(j.Record))
+		if !j.held {
+			ops = append(ops, recordOp(j.Record))
+		}
 	}
 	return ops
 }

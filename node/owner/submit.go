@@ -40,7 +40,7 @@ func (s *Service) Submit(specJSON []byte, submitter peer.ID) (*Submission, error
 	if err != nil {
 		return nil, &BadJobError{err}
 	}
-	record := &wire.JobRecord{Id: wire.NewID(rand.IntN, 10), Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}
+	record := &wire.JobRecord{Id: wire.NewID(rand.IntN, idLength), Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}
 	if submitter != "" {
 		record.Submitter = []byte(submitter)
 	}
@@ -112,7 +112,7 @@ func (sub *Submission) Commit() error {
 
 // KeptBy notes that a keeper owns the job, under the id that the keeper gave it. Add no files to such a submission.
 func (sub *Submission) KeptBy(keeper *wire.Card, id string) error {
-	if _, err := sub.service.db.Get(jobKey(id)); !wire.ValidJobID(id) || !errors.Is(err, store.ErrNotFound) {
+	if _, err := sub.service.db.Get(jobKey(id)); !wire.ValidJobID(id) || len(id) != idLength || !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("the keeper gave the job the unusable id %q", id)
 	}
 	sub.Record.Id, sub.Record.Keeper, sub.Record.KeeperName = id, keeper.Contact, keeper.Name
