@@ -1257,7 +1257,7 @@ type JobRecord struct {
 	// It has secrets, which lie in a file of their own until it ends.
 	Secrets bool `protobuf:"varint,18,opt,name=secrets,proto3" json:"secrets,omitempty"`
 	// It is a flow, whose steps run as jobs that have no record.
-	Flow bool `protobuf:"varint,19,opt,name=flow,proto3" json:"flow,omitempty"`
+	Flow *FlowPart `protobuf:"bytes,19,opt,name=flow,proto3" json:"flow,omitempty"`
 	// What its user should be told, a line each.
 	Notices []string `protobuf:"bytes,20,rep,name=notices,proto3" json:"notices,omitempty"`
 	// It was cancelled because too many of its tasks failed.
@@ -1422,11 +1422,11 @@ func (x *JobRecord) GetSecrets() bool {
 	return false
 }
 
-func (x *JobRecord) GetFlow() bool {
+func (x *JobRecord) GetFlow() *FlowPart {
 	if x != nil {
 		return x.Flow
 	}
-	return false
+	return nil
 }
 
 func (x *JobRecord) GetNotices() []string {
@@ -1788,7 +1788,7 @@ var File_internal_wire_task_proto protoreflect.FileDescriptor
 
 const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x1binternal/wire/overlay.proto\x1a\x1binternal/wire/reserve.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
+	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x18internal/wire/flow.proto\x1a\x1binternal/wire/overlay.proto\x1a\x1binternal/wire/reserve.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12,\n" +
@@ -1903,7 +1903,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xfc\x04\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\x95\x05\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1925,8 +1925,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x05order\x18\x10 \x01(\v2\x16.peergrid.wire.VersionR\x05order\x12\x1f\n" +
 	"\vinput_bytes\x18\x11 \x01(\x03R\n" +
 	"inputBytes\x12\x18\n" +
-	"\asecrets\x18\x12 \x01(\bR\asecrets\x12\x12\n" +
-	"\x04flow\x18\x13 \x01(\bR\x04flow\x12\x18\n" +
+	"\asecrets\x18\x12 \x01(\bR\asecrets\x12+\n" +
+	"\x04flow\x18\x13 \x01(\v2\x17.peergrid.wire.FlowPartR\x04flow\x12\x18\n" +
 	"\anotices\x18\x14 \x03(\tR\anotices\x12\x16\n" +
 	"\x06doomed\x18\x15 \x01(\bR\x06doomed\"K\n" +
 	"\aJobBody\x12\x12\n" +
@@ -2014,7 +2014,8 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Reserved)(nil),    // 29: peergrid.wire.Reserved
 	(*Mustered)(nil),    // 30: peergrid.wire.Mustered
 	(*Version)(nil),     // 31: peergrid.wire.Version
-	(*Check)(nil),       // 32: peergrid.wire.Check
+	(*FlowPart)(nil),    // 32: peergrid.wire.FlowPart
+	(*Check)(nil),       // 33: peergrid.wire.Check
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
@@ -2058,18 +2059,19 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 38: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
 	25, // 39: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
 	31, // 40: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	15, // 41: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 42: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 43: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 44: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	32, // 45: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
-	25, // 46: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 47: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	32, // 41: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
+	15, // 42: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 43: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 44: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 45: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	33, // 46: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	25, // 47: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 48: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }
@@ -2079,6 +2081,7 @@ func file_internal_wire_task_proto_init() {
 	}
 	file_internal_wire_ad_proto_init()
 	file_internal_wire_blob_proto_init()
+	file_internal_wire_flow_proto_init()
 	file_internal_wire_overlay_proto_init()
 	file_internal_wire_reserve_proto_init()
 	file_internal_wire_trust_proto_init()

@@ -147,7 +147,7 @@ func (c *Core) Cancel(wall time.Time, id string) bool {
 }
 
 func (c *Core) endIfDone(wall time.Time, j *Job) {
-	if j.Record.Done+j.Record.Failed == j.Record.Tasks && c.audited(wall, j) {
+	if j.Record.Done+j.Record.Failed == j.Record.Tasks && !j.awaitsTasks() && c.audited(wall, j) {
 		c.end(wall, j)
 	}
 }

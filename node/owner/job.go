@@ -294,5 +294,5 @@ func raw(texts []string) [][]byte {
 
 func (j *Job) wireTask(position, attempt int32) *wire.Task {
 	t := j.Spec.Task(int(position), j.Record.Id, int(attempt))
-	return &wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image}
+	return j.dress(&wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image})
 }
