@@ -33,31 +33,15 @@ type Plan struct {
 // Placement puts Count tasks of a class on a machine.
 type Placement struct{ Class, Machine, Count int }
 
-// Budget bounds a search. It ends when either limit is reached, and at once if neither is given.
-// Without Spent, the same problem, Seed and Iterations give the same plan.
-type Budget struct {
-	Seed uint64
-	// Iterations counts moves tried, and other work by what it costs in moves.
-	Iterations int64
-	// Spent is a clock. It gives the share of the time allowed that has passed: 0 at first, 1 when it is over.
-	Spent func() float64
-}
-
-// IterationsPerSecond turns a time into a Budget's Iterations, roughly, for one core of a server.
-const IterationsPerSecond = 40e6
-
 // Policy is a way to solve a problem. Only those that search use the budget.
 type Policy func(*Problem, Budget) Plan
 
 // Policies names every policy.
 func Policies() map[string]Policy {
 	return map[string]Policy{
-		"default": Default, "minmin": MinMin, "qos-minmin": QoSMinMin, "maxmin": MaxMin, "sufferage": Sufferage, "mct": MCT,
+		"default": Default, "minmin": MinMin, "qos-minmin": QoSMinMin, "maxmin": MaxMin, "sufferage": Sufferage, "mct": MCT, "anneal": Anneal,
 	}
 }
-
-// Default is the better of QoSMinMin and MinMin.
-func Default(p *Problem, _ Budget) Plan { return betterMinMin(p) }
 
 var never = math.Inf(1)
 

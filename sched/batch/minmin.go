@@ -19,11 +19,17 @@ func betterMinMin(p *Problem) Plan {
 	tiers := p.tiers()
 	guided := minMinByTiers(p, tiers)
 	if len(tiers) > 1 {
-		if plain := MinMin(p, Budget{}); plain.Makespan < guided.Makespan {
-			return plain
-		}
+		return better(guided, MinMin(p, Budget{}))
 	}
 	return guided
+}
+
+// better is a, unless b ends sooner.
+func better(a, b Plan) Plan {
+	if b.Makespan < a.Makespan {
+		return b
+	}
+	return a
 }
 
 // tiers groups the classes by how many machines are eligible, fewest first.
