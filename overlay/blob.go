@@ -30,6 +30,8 @@ const (
 // Shelf is a shelf as transfers use it.
 type Shelf struct {
 	store.Shelf
+	// Covers, if set, narrows a grant for the shelf to some of its blobs.
+	Covers func(hash []byte) bool
 	// Pace, if set, caps the bytes per second sent from it and fetched to it. Its burst must be at least PaceBurst.
 	Pace *rate.Limiter
 }
@@ -275,4 +277,15 @@ func (t *transfer) close() {
 		t.stream.reset()
 		t.stream = nil
 	}
+}
+
+// transfers is what a host's fetches and the streams that it serves have in common.
+type transfers struct{}
+
+// MaxHashes bounds the hashes in one grant.
+const MaxHashes = 20_000
+
+// GrantKept lets a peer fetch up to MaxHashes blobs that others keep for this node.
+func (h *Host) GrantKept(to peer.ID, hashes [][]byte, life time.Duration) *wire.Signed {
+	return h.Key.Sign(&wire.Grant{Peer: []byte(to), Hashes: hashes, ExpiresUnix: time.Now().Add(life).Unix()})
 }

@@ -2,14 +2,11 @@ package store
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/peergrid/peergrid/internal/wire"
 )
@@ -34,7 +31,9 @@ func (s *Store) Shelf(dir, prefix string) Shelf { return Shelf{s, dir, prefix} }
 // Scratch is a shelf of plain files that are never synced, for what can be made or fetched again.
 func (s *Store) Scratch(dir string) Shelf { return Shelf{s, dir, ""} }
 
-func (s Shelf) inRecord(size int64) bool { return s.prefix != "" && size <= smallBlob }
+func (s Shelf) durable() bool { return s.prefix != "" }
+
+func (s Shelf) inRecord(size int64) bool { return s.durable() && size <= smallBlob }
 
 // Path is where a blob that is a file lies.
 func (s Shelf) Path(b *wire.Blob) string { return filepath.Join(s.dir, hex.EncodeToString(b.Hash)) }
@@ -51,6 +50,33 @@ func (s Shelf) Open(b *wire.Blob) (io.ReadCloser, error) {
 	return os.Open(s.Path(b))
 }
 
+// OpenAt reads a blob from an offset.
+func (s Shelf) OpenAt(b *wire.Blob, offset int64) (io.ReadCloser, error) {
+	r, err := s.Open(b)
+	if err != nil || offset == 0 {
+		return r, err
+	}
+	if f, ok := r.(*os.File); ok {
+		_, err = f.Seek(offset, io.SeekStart)
+	} else {
+		_, err = io.CopyN(io.Discard, r, offset)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+// Has reports whether a blob is on the shelf.
+func (s Shelf) Has(b *wire.Blob) bool {
+	if s.inRecord(b.Size) {
+		_, err := s.store.Get(s.prefix + string(b.Hash))
+		return err == nil
+	}
+	info, err := os.Stat(s.Path(b))
+	return err == nil && info.Size() == b.Size
+}
+
 // Missing lists, once each, the blobs that neither carry their content nor are on the shelf.
 func (s Shelf) Missing(blobs []*wire.Blob) []*wire.Blob {
 	var missing []*wire.Blob
@@ -59,10 +85,7 @@ func (s Shelf) Missing(blobs []*wire.Blob) []*wire.Blob {
 		if b.Carried() || seen[string(b.Hash)] {
 			continue
 		}
-		seen[string(b.Hash)] = true
-		if r, err := s.Open(b); err == nil {
-			r.Close()
-		} else {
+		if seen[string(b.Hash)] = true; !s.Has(b) {
 			missing = append(missing, b)
 		}
 	}
@@ -76,114 +99,23 @@ func (s Shelf) Adopt(name string) (*wire.Blob, error) {
 		return nil, err
 	}
 	defer f.Close()
-	hash := sha256.New()
-	size, err := io.Copy(hash, f)
-	blob := &wire.Blob{Hash: hash.Sum(nil), Size: size}
-	if err = errors.Join(err, os.MkdirAll(s.dir, 0o700)); err == nil {
-		err = os.Link(name, s.Path(blob))
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
 	}
-	if errors.Is(err, fs.ErrExist) {
-		err = nil
+	hasher := wire.NewHasher(info.Size())
+	if _, err = io.CopyN(hasher, f, info.Size()); err != nil {
+		return nil, err
 	}
-	return blob, err
+	blob := hasher.Blob()
+	return blob, s.Batch().link(name, blob)
 }
 
 // Remove deletes the shelf with all that is on it.
 func (s Shelf) Remove() error {
 	err := os.RemoveAll(s.dir)
-	if s.prefix != "" {
+	if s.durable() {
 		err = errors.Join(err, s.store.DeleteAll(s.prefix))
 	}
 	return err
-}
-
-// Batch adds blobs to a shelf. They are sure to be there only after Commit.
-type Batch struct {
-	shelf   Shelf
-	ops     []Op
-	pending int
-	renamed bool
-}
-
-// Batch starts a batch.
-func (s Shelf) Batch() *Batch { return &Batch{shelf: s} }
-
-// Add stores the next size bytes of r. If want is given, they must have that hash.
-func (b *Batch) Add(r io.Reader, size int64, want []byte) (*wire.Blob, error) {
-	hash := sha256.New()
-	blob := &wire.Blob{Size: size}
-	copyTo := func(w io.Writer) error {
-		if _, err := io.CopyN(io.MultiWriter(w, hash), r, size); err != nil {
-			return err
-		}
-		if blob.Hash = hash.Sum(nil); want != nil && !bytes.Equal(want, blob.Hash) {
-			return ErrCorrupt
-		}
-		return nil
-	}
-	if !b.shelf.inRecord(size) {
-		return blob, b.addFile(blob, copyTo)
-	}
-	data := bytes.NewBuffer(make([]byte, 0, size))
-	if err := copyTo(data); err != nil {
-		return nil, err
-	}
-	b.ops = append(b.ops, Op{b.shelf.prefix + string(blob.Hash), data.Bytes()})
-	if b.pending += data.Len(); b.pending > 4<<20 {
-		return blob, b.Commit()
-	}
-	return blob, nil
-}
-
-func (b *Batch) addFile(blob *wire.Blob, copyTo func(io.Writer) error) error {
-	if err := b.shelf.store.Room(blob.Size); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(b.shelf.dir, 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(b.shelf.dir, "part-")
-	if err != nil {
-		return err
-	}
-	if err = copyTo(f); err == nil && b.shelf.prefix != "" {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), b.shelf.Path(blob))
-	}
-	if err != nil {
-		os.Remove(f.Name())
-		return err
-	}
-	b.renamed = true
-	return nil
-}
-
-// Commit makes the blobs added so far last, and then writes ops.
-func (b *Batch) Commit(ops ...Op) error {
-	if len(b.ops) > 0 {
-		if err := b.shelf.store.Room(int64(b.pending)); err != nil {
-			return err
-		}
-	}
-	if b.renamed && b.shelf.prefix != "" {
-		if err := errors.Join(syncDir(b.shelf.dir), syncDir(filepath.Dir(b.shelf.dir))); err != nil {
-			return err
-		}
-	}
-	err := b.shelf.store.Write(append(b.ops, ops...)...)
-	*b = Batch{shelf: b.shelf}
-	return err
-}
-
-func syncDir(dir string) error {
-	if runtime.GOOS == "windows" {
-		return nil // A directory cannot be synced there.
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

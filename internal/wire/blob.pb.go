@@ -23,20 +23,102 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Grant is signed by the holder of some files, and lets one peer fetch them.
+type Blob struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// SHA-256.
+	Hash []byte `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	Size int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// The content itself, when a result carries it.
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// The state of SHA-256 after each chunk but the last, so that any chunk can be checked alone. Without them the blob is one chunk.
+	Marks []byte `protobuf:"bytes,4,opt,name=marks,proto3" json:"marks,omitempty"`
+	// The worker that keeps it, if the owner has not taken it.
+	Holder        []byte `protobuf:"bytes,5,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Blob) Reset() {
+	*x = Blob{}
+	mi := &file_internal_wire_blob_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Blob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Blob) ProtoMessage() {}
+
+func (x *Blob) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_blob_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Blob.ProtoReflect.Descriptor instead.
+func (*Blob) Descriptor() ([]byte, []int) {
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Blob) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+func (x *Blob) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Blob) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Blob) GetMarks() []byte {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *Blob) GetHolder() []byte {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+// Grant is signed by the node whose files they are, and lets one peer fetch them.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Peer  []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	// Names the manifest: a job's inputs, or the outputs of one attempt.
-	Shelf         string `protobuf:"bytes,2,opt,name=shelf,proto3" json:"shelf,omitempty"`
-	ExpiresUnix   int64  `protobuf:"varint,3,opt,name=expires_unix,json=expiresUnix,proto3" json:"expires_unix,omitempty"`
+	Shelf       string `protobuf:"bytes,2,opt,name=shelf,proto3" json:"shelf,omitempty"`
+	ExpiresUnix int64  `protobuf:"varint,3,opt,name=expires_unix,json=expiresUnix,proto3" json:"expires_unix,omitempty"`
+	// In place of a shelf, blobs that a worker keeps for the signer.
+	Hashes        [][]byte `protobuf:"bytes,4,rep,name=hashes,proto3" json:"hashes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_internal_wire_blob_proto_msgTypes[0]
+	mi := &file_internal_wire_blob_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +130,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[0]
+	mi := &file_internal_wire_blob_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +143,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{0}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Grant) GetPeer() []byte {
@@ -85,20 +167,105 @@ func (x *Grant) GetExpiresUnix() int64 {
 	return 0
 }
 
-// Fetch asks for blobs. Their bytes come back end to end, as fast as Credit messages allow.
+func (x *Grant) GetHashes() [][]byte {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+// Span is some of a blob's bytes.
+type Span struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hash          []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length        int64                  `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_internal_wire_blob_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_blob_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Span) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+func (x *Span) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Span) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Span) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+// Fetch asks for a piece: a chunk of one blob, or several small blobs. One without spans only adds credit.
 type Fetch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Grant *Signed                `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
-	Blobs []*Blob                `protobuf:"bytes,2,rep,name=blobs,proto3" json:"blobs,omitempty"`
-	// Bytes to leave out at the start, when a transfer is resumed.
-	Skip          int64 `protobuf:"varint,3,opt,name=skip,proto3" json:"skip,omitempty"`
+	// In the first message of a stream.
+	Grant *Signed `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
+	Spans []*Span `protobuf:"bytes,2,rep,name=spans,proto3" json:"spans,omitempty"`
+	// How many more bytes may be sent.
+	Credit int64 `protobuf:"varint,3,opt,name=credit,proto3" json:"credit,omitempty"`
+	// Set by an asker that passes on what it gets, and may itself be referred to others.
+	Sharer *Contact `protobuf:"bytes,4,opt,name=sharer,proto3" json:"sharer,omitempty"`
+	// Those that it does not want to be referred to.
+	Avoid [][]byte `protobuf:"bytes,5,rep,name=avoid,proto3" json:"avoid,omitempty"`
+	// It was referred here.
+	Referred      bool    `protobuf:"varint,6,opt,name=referred,proto3" json:"referred,omitempty"`
+	Blobs         []*Blob `protobuf:"bytes,7,rep,name=blobs,proto3" json:"blobs,omitempty"`
+	Skip          int64   `protobuf:"varint,8,opt,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_internal_wire_blob_proto_msgTypes[1]
+	mi := &file_internal_wire_blob_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -110,7 +277,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[1]
+	mi := &file_internal_wire_blob_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -123,7 +290,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{1}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Fetch) GetGrant() *Signed {
@@ -131,6 +298,41 @@ func (x *Fetch) GetGrant() *Signed {
 		return x.Grant
 	}
 	return nil
+}
+
+func (x *Fetch) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+func (x *Fetch) GetCredit() int64 {
+	if x != nil {
+		return x.Credit
+	}
+	return 0
+}
+
+func (x *Fetch) GetSharer() *Contact {
+	if x != nil {
+		return x.Sharer
+	}
+	return nil
+}
+
+func (x *Fetch) GetAvoid() [][]byte {
+	if x != nil {
+		return x.Avoid
+	}
+	return nil
+}
+
+func (x *Fetch) GetReferred() bool {
+	if x != nil {
+		return x.Referred
+	}
+	return false
 }
 
 func (x *Fetch) GetBlobs() []*Blob {
@@ -156,7 +358,7 @@ type Credit struct {
 
 func (x *Credit) Reset() {
 	*x = Credit{}
-	mi := &file_internal_wire_blob_proto_msgTypes[2]
+	mi := &file_internal_wire_blob_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -168,7 +370,7 @@ func (x *Credit) String() string {
 func (*Credit) ProtoMessage() {}
 
 func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[2]
+	mi := &file_internal_wire_blob_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -181,7 +383,7 @@ func (x *Credit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credit.ProtoReflect.Descriptor instead.
 func (*Credit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Credit) GetBytes() int64 {
@@ -191,31 +393,33 @@ func (x *Credit) GetBytes() int64 {
 	return 0
 }
 
-type Blob struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Hash  []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
-	Size  int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// The content itself, when a result carries it.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+// Served answers a Fetch. If it is empty, each span follows: a byte that is 1 if the holder has it, and then its bytes.
+type Served struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Refusal string                 `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// Another answer follows.
+	Wait bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Peers to ask instead.
+	Referrals     []*Contact `protobuf:"bytes,3,rep,name=referrals,proto3" json:"referrals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Blob) Reset() {
-	*x = Blob{}
-	mi := &file_internal_wire_blob_proto_msgTypes[3]
+func (x *Served) Reset() {
+	*x = Served{}
+	mi := &file_internal_wire_blob_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Blob) String() string {
+func (x *Served) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Blob) ProtoMessage() {}
+func (*Served) ProtoMessage() {}
 
-func (x *Blob) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[3]
+func (x *Served) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_blob_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -226,42 +430,44 @@ func (x *Blob) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Blob.ProtoReflect.Descriptor instead.
-func (*Blob) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{3}
+// Deprecated: Use Served.ProtoReflect.Descriptor instead.
+func (*Served) Descriptor() ([]byte, []int) {
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Blob) GetHash() []byte {
+func (x *Served) GetRefusal() string {
 	if x != nil {
-		return x.Hash
+		return x.Refusal
 	}
-	return nil
+	return ""
 }
 
-func (x *Blob) GetSize() int64 {
+func (x *Served) GetWait() bool {
 	if x != nil {
-		return x.Size
+		return x.Wait
 	}
-	return 0
+	return false
 }
 
-func (x *Blob) GetData() []byte {
+func (x *Served) GetReferrals() []*Contact {
 	if x != nil {
-		return x.Data
+		return x.Referrals
 	}
 	return nil
 }
 
 // Handling says what becomes of a job's outputs.
 type Handling struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of a task that succeeds stay on its worker, unless the result carries them.
+	KeepOutputs   bool `protobuf:"varint,1,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handling) Reset() {
 	*x = Handling{}
-	mi := &file_internal_wire_blob_proto_msgTypes[4]
+	mi := &file_internal_wire_blob_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +479,7 @@ func (x *Handling) String() string {
 func (*Handling) ProtoMessage() {}
 
 func (x *Handling) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[4]
+	mi := &file_internal_wire_blob_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,19 +492,27 @@ func (x *Handling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handling.ProtoReflect.Descriptor instead.
 func (*Handling) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{6}
 }
 
-// Sources says where the inputs of some tasks are to be had.
+func (x *Handling) GetKeepOutputs() bool {
+	if x != nil {
+		return x.KeepOutputs
+	}
+	return false
+}
+
+// Sources says where the held inputs of some tasks are to be had.
 type Sources struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sources       []*Source              `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sources) Reset() {
 	*x = Sources{}
-	mi := &file_internal_wire_blob_proto_msgTypes[5]
+	mi := &file_internal_wire_blob_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +524,7 @@ func (x *Sources) String() string {
 func (*Sources) ProtoMessage() {}
 
 func (x *Sources) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[5]
+	mi := &file_internal_wire_blob_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,19 +537,81 @@ func (x *Sources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sources.ProtoReflect.Descriptor instead.
 func (*Sources) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{7}
 }
 
-// Whereabouts is what a result says of the files that its worker holds or lacks.
+func (x *Sources) GetSources() []*Source {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+type Source struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Holder *Contact               `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	// Lists the blobs.
+	Grant         *Signed `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Source) Reset() {
+	*x = Source{}
+	mi := &file_internal_wire_blob_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Source) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Source) ProtoMessage() {}
+
+func (x *Source) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_blob_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Source.ProtoReflect.Descriptor instead.
+func (*Source) Descriptor() ([]byte, []int) {
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Source) GetHolder() *Contact {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *Source) GetGrant() *Signed {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+// Whereabouts is what a result says of the files that its worker lacks.
 type Whereabouts struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hashes of the inputs that their holders did not supply.
+	Lost          [][]byte `protobuf:"bytes,1,rep,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Whereabouts) Reset() {
 	*x = Whereabouts{}
-	mi := &file_internal_wire_blob_proto_msgTypes[6]
+	mi := &file_internal_wire_blob_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +623,7 @@ func (x *Whereabouts) String() string {
 func (*Whereabouts) ProtoMessage() {}
 
 func (x *Whereabouts) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[6]
+	mi := &file_internal_wire_blob_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,32 +636,108 @@ func (x *Whereabouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
 func (*Whereabouts) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Whereabouts) GetLost() [][]byte {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
+}
+
+// Release lets a worker drop the outputs that it keeps of one of the caller's jobs.
+type Release struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_internal_wire_blob_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_blob_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Release) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
 }
 
 var File_internal_wire_blob_proto protoreflect.FileDescriptor
 
 const file_internal_wire_blob_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/blob.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"T\n" +
-	"\x05Grant\x12\x12\n" +
-	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
-	"\x05shelf\x18\x02 \x01(\tR\x05shelf\x12!\n" +
-	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\"s\n" +
-	"\x05Fetch\x12+\n" +
-	"\x05grant\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
-	"\x05blobs\x18\x02 \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\x12\x12\n" +
-	"\x04skip\x18\x03 \x01(\x03R\x04skip\"\x1e\n" +
-	"\x06Credit\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"B\n" +
+	"\x18internal/wire/blob.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"p\n" +
 	"\x04Blob\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\n" +
-	"\n" +
-	"\bHandling\"\t\n" +
-	"\aSources\"\r\n" +
-	"\vWhereaboutsB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x14\n" +
+	"\x05marks\x18\x04 \x01(\fR\x05marks\x12\x16\n" +
+	"\x06holder\x18\x05 \x01(\fR\x06holder\"l\n" +
+	"\x05Grant\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
+	"\x05shelf\x18\x02 \x01(\tR\x05shelf\x12!\n" +
+	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\x12\x16\n" +
+	"\x06hashes\x18\x04 \x03(\fR\x06hashes\"^\n" +
+	"\x04Span\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06length\x18\x04 \x01(\x03R\x06length\"\x98\x02\n" +
+	"\x05Fetch\x12+\n" +
+	"\x05grant\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
+	"\x05spans\x18\x02 \x03(\v2\x13.peergrid.wire.SpanR\x05spans\x12\x16\n" +
+	"\x06credit\x18\x03 \x01(\x03R\x06credit\x12.\n" +
+	"\x06sharer\x18\x04 \x01(\v2\x16.peergrid.wire.ContactR\x06sharer\x12\x14\n" +
+	"\x05avoid\x18\x05 \x03(\fR\x05avoid\x12\x1a\n" +
+	"\breferred\x18\x06 \x01(\bR\breferred\x12)\n" +
+	"\x05blobs\x18\a \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\x12\x12\n" +
+	"\x04skip\x18\b \x01(\x03R\x04skip\"\x1e\n" +
+	"\x06Credit\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"l\n" +
+	"\x06Served\x12\x18\n" +
+	"\arefusal\x18\x01 \x01(\tR\arefusal\x12\x12\n" +
+	"\x04wait\x18\x02 \x01(\bR\x04wait\x124\n" +
+	"\treferrals\x18\x03 \x03(\v2\x16.peergrid.wire.ContactR\treferrals\"-\n" +
+	"\bHandling\x12!\n" +
+	"\fkeep_outputs\x18\x01 \x01(\bR\vkeepOutputs\":\n" +
+	"\aSources\x12/\n" +
+	"\asources\x18\x01 \x03(\v2\x15.peergrid.wire.SourceR\asources\"e\n" +
+	"\x06Source\x12.\n" +
+	"\x06holder\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\x06holder\x12+\n" +
+	"\x05grant\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\"!\n" +
+	"\vWhereabouts\x12\x12\n" +
+	"\x04lost\x18\x01 \x03(\fR\x04lost\"\x1b\n" +
+	"\aRelease\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03jobB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_blob_proto_rawDescOnce sync.Once
@@ -399,25 +751,36 @@ func file_internal_wire_blob_proto_rawDescGZIP() []byte {
 	return file_internal_wire_blob_proto_rawDescData
 }
 
-var file_internal_wire_blob_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_wire_blob_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_internal_wire_blob_proto_goTypes = []any{
-	(*Grant)(nil),       // 0: peergrid.wire.Grant
-	(*Fetch)(nil),       // 1: peergrid.wire.Fetch
-	(*Credit)(nil),      // 2: peergrid.wire.Credit
-	(*Blob)(nil),        // 3: peergrid.wire.Blob
-	(*Handling)(nil),    // 4: peergrid.wire.Handling
-	(*Sources)(nil),     // 5: peergrid.wire.Sources
-	(*Whereabouts)(nil), // 6: peergrid.wire.Whereabouts
-	(*Signed)(nil),      // 7: peergrid.wire.Signed
+	(*Blob)(nil),        // 0: peergrid.wire.Blob
+	(*Grant)(nil),       // 1: peergrid.wire.Grant
+	(*Span)(nil),        // 2: peergrid.wire.Span
+	(*Fetch)(nil),       // 3: peergrid.wire.Fetch
+	(*Credit)(nil),      // 4: peergrid.wire.Credit
+	(*Served)(nil),      // 5: peergrid.wire.Served
+	(*Handling)(nil),    // 6: peergrid.wire.Handling
+	(*Sources)(nil),     // 7: peergrid.wire.Sources
+	(*Source)(nil),      // 8: peergrid.wire.Source
+	(*Whereabouts)(nil), // 9: peergrid.wire.Whereabouts
+	(*Release)(nil),     // 10: peergrid.wire.Release
+	(*Signed)(nil),      // 11: peergrid.wire.Signed
+	(*Contact)(nil),     // 12: peergrid.wire.Contact
 }
 var file_internal_wire_blob_proto_depIdxs = []int32{
-	7, // 0: peergrid.wire.Fetch.grant:type_name -> peergrid.wire.Signed
-	3, // 1: peergrid.wire.Fetch.blobs:type_name -> peergrid.wire.Blob
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	11, // 0: peergrid.wire.Fetch.grant:type_name -> peergrid.wire.Signed
+	2,  // 1: peergrid.wire.Fetch.spans:type_name -> peergrid.wire.Span
+	12, // 2: peergrid.wire.Fetch.sharer:type_name -> peergrid.wire.Contact
+	0,  // 3: peergrid.wire.Fetch.blobs:type_name -> peergrid.wire.Blob
+	12, // 4: peergrid.wire.Served.referrals:type_name -> peergrid.wire.Contact
+	8,  // 5: peergrid.wire.Sources.sources:type_name -> peergrid.wire.Source
+	12, // 6: peergrid.wire.Source.holder:type_name -> peergrid.wire.Contact
+	11, // 7: peergrid.wire.Source.grant:type_name -> peergrid.wire.Signed
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_blob_proto_init() }
@@ -432,7 +795,7 @@ func file_internal_wire_blob_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_blob_proto_rawDesc), len(file_internal_wire_blob_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@ package worker
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -80,6 +81,11 @@ func (s *Service) saveGiven() {
 	if unsaved {
 		_ = s.db.Write(store.Op{Key: givenKey, Value: data}) // It is only a tally, and the next one includes this.
 	}
+}
+
+// needsFetch reports whether the batch has any inputs.
+func (b *Batch) needsFetch() bool {
+	return len(b.Job.Terms.Inputs) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool { return len(a.Task.Inputs) > 0 || a.Task.Checkpoint != nil })
 }
 
 // fetchLocked gets a batch's inputs into the cache, and holds them there until the batch is released.

@@ -19,6 +19,9 @@ import (
 // The outbox holds the large blobs of results, a shelf for each attempt.
 
 const (
+	// ReleaseProtocol takes an owner's word that a job's outputs need no longer be kept.
+	ReleaseProtocol = "/peergrid/release/1"
+
 	outboxShelf = "outbox/"
 	resultsKey  = "result/"
 )
