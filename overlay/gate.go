@@ -51,18 +51,23 @@ func (r resources) OpenStream(p peer.ID, dir network.Direction) (network.StreamM
 	if err != nil {
 		return nil, err
 	}
-	return gatedScope{scope, r.members, p}, nil
+	return gatedScope{scope, r.members, p, dir}, nil
 }
 
 type gatedScope struct {
 	network.StreamManagementScope
 	members *members
 	peer    peer.ID
+	dir     network.Direction
 }
 
 func (s gatedScope) SetProtocol(id protocol.ID) error {
 	if id != helloProtocol {
-		if err := s.members.await(context.Background(), s.peer, s.members.expect(s.peer)); err != nil {
+		v := s.members.expect(s.peer)
+		if err := s.members.await(context.Background(), s.peer, v); err != nil {
+			return err
+		}
+		if err := s.members.permit(v, id, s.dir); err != nil {
 			return err
 		}
 	}

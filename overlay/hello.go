@@ -200,6 +200,9 @@ func (h *Host) welcome(conn network.Conn, hello *wire.Hello) (_ *wire.Hello, _ a
 	if answer.Join != nil {
 		return nil, nil, errors.New("that node is itself still joining")
 	}
+	if hello.Join != nil && h.Guest(h.ID()) {
+		return nil, nil, errors.New("that node is a guest, and cannot let others in")
+	}
 	if hello.Join != nil {
 		if answer.Join, err = admission.Countersign(h.Key, h.Network(), conn.RemotePeer(), hello.Join, time.Now()); err != nil {
 			return nil, nil, err

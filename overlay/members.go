@@ -196,7 +196,7 @@ func (h *Host) authority() (*wire.Signed, error) {
 }
 
 // Invite makes a token that leads to this node and the others given.
-func (h *Host) Invite(expires time.Time, others []*wire.Contact) (*admission.Token, error) {
+func (h *Host) Invite(rights admission.Rights, expires time.Time, others []*wire.Contact) (*admission.Token, error) {
 	grant, err := h.authority()
 	if err != nil {
 		return nil, err
@@ -211,7 +211,7 @@ func (h *Host) Invite(expires time.Time, others []*wire.Contact) (*admission.Tok
 			seeds = append(seeds, &wire.Contact{Id: c.Id, Addrs: addrs})
 		}
 	}
-	return admission.Invite(h.Key, h.Network(), grant, expires, seeds), nil
+	return admission.Invite(h.Key, h.Network(), grant, rights, expires, seeds), nil
 }
 
 // Revoke expels a node or an invite. Spared lists nodes that stay although an expelled one witnessed their admission.

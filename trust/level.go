@@ -3,30 +3,26 @@ package trust
 // Level is how safe a task is with a node, in one owner's eyes. A task that demands a level runs on that or a higher one.
 type Level int
 
-// The levels. A task that demands None runs on any.
+// The levels.
 const (
-	// None is a node with more against it than for it.
-	None Level = iota
-	// Low is a guest that has yet to prove itself.
-	Low
-	// Medium is a guest that has, or a member that cannot confine tasks.
+	// Low is any node, a new guest too.
+	Low Level = iota + 1
+	// Medium is a guest with a long clean record, or a member that cannot confine tasks.
 	Medium
 	// High is a member that confines tasks.
 	High
-	// Top is a member that has proved itself, and hides tasks from each other.
+	// Top is a member with such a record that hides tasks from each other.
 	Top
 )
 
-// Trust below doubted makes a node's level None, and from proven on it counts as proved.
+// Trust below doubted makes a node's level Low, and from proven on its record is long and clean.
 const doubted, proven = 0.4, 0.9
 
 // LevelOf is the level of a node that is trusted so much, and has a sandbox of the tier named.
 // The tier is the node's own claim, so a guest's counts for nothing.
 func LevelOf(trust float64, sandbox string, guest bool) Level {
 	switch {
-	case !(trust >= doubted):
-		return None
-	case guest && trust < proven:
+	case !(trust >= doubted) || guest && trust < proven:
 		return Low
 	case guest || sandbox != "namespaces" && sandbox != "landlock":
 		return Medium

@@ -28,7 +28,10 @@ const (
 type InviteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Seven days if unset.
-	Expires       *durationpb.Duration `protobuf:"bytes,1,opt,name=expires,proto3" json:"expires,omitempty"`
+	Expires *durationpb.Duration `protobuf:"bytes,1,opt,name=expires,proto3" json:"expires,omitempty"`
+	// It admits guests, who may submit jobs only if it says so.
+	Public        bool `protobuf:"varint,2,opt,name=public,proto3" json:"public,omitempty"`
+	MaySubmit     bool `protobuf:"varint,3,opt,name=may_submit,json=maySubmit,proto3" json:"may_submit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -68,6 +71,20 @@ func (x *InviteRequest) GetExpires() *durationpb.Duration {
 		return x.Expires
 	}
 	return nil
+}
+
+func (x *InviteRequest) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+func (x *InviteRequest) GetMaySubmit() bool {
+	if x != nil {
+		return x.MaySubmit
+	}
+	return false
 }
 
 type Invitation struct {
@@ -151,17 +168,25 @@ type Opinion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The expected value: belief + base_rate * uncertainty.
-	Trust       float64 `protobuf:"fixed64,3,opt,name=trust,proto3" json:"trust,omitempty"`
+	// The expected honesty times the expected reliability.
+	Trust float64 `protobuf:"fixed64,3,opt,name=trust,proto3" json:"trust,omitempty"`
+	// The opinion of its reliability.
 	Belief      float64 `protobuf:"fixed64,4,opt,name=belief,proto3" json:"belief,omitempty"`
 	Disbelief   float64 `protobuf:"fixed64,5,opt,name=disbelief,proto3" json:"disbelief,omitempty"`
 	Uncertainty float64 `protobuf:"fixed64,6,opt,name=uncertainty,proto3" json:"uncertainty,omitempty"`
 	BaseRate    float64 `protobuf:"fixed64,7,opt,name=base_rate,json=baseRate,proto3" json:"base_rate,omitempty"`
-	// First-hand evidence.
+	// First-hand evidence of that.
 	Good float64 `protobuf:"fixed64,8,opt,name=good,proto3" json:"good,omitempty"`
 	Bad  float64 `protobuf:"fixed64,9,opt,name=bad,proto3" json:"bad,omitempty"`
 	// How many other nodes' reports went into the opinion.
-	Advisers      int32 `protobuf:"varint,10,opt,name=advisers,proto3" json:"advisers,omitempty"`
+	Advisers int32 `protobuf:"varint,10,opt,name=advisers,proto3" json:"advisers,omitempty"`
+	Guest    bool  `protobuf:"varint,11,opt,name=guest,proto3" json:"guest,omitempty"`
+	// "pinned", "blocked", "caught", "accused", "proven", "unproven" or "member".
+	Standing string `protobuf:"bytes,12,opt,name=standing,proto3" json:"standing,omitempty"`
+	// Honesty, reliability, leading and advice.
+	Aspects []*Aspect `protobuf:"bytes,13,rep,name=aspects,proto3" json:"aspects,omitempty"`
+	// Set only for a node that was asked about.
+	Advice        []*Advice `protobuf:"bytes,14,rep,name=advice,proto3" json:"advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +291,301 @@ func (x *Opinion) GetAdvisers() int32 {
 	return 0
 }
 
+func (x *Opinion) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
+}
+
+func (x *Opinion) GetStanding() string {
+	if x != nil {
+		return x.Standing
+	}
+	return ""
+}
+
+func (x *Opinion) GetAspects() []*Aspect {
+	if x != nil {
+		return x.Aspects
+	}
+	return nil
+}
+
+func (x *Opinion) GetAdvice() []*Advice {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
+}
+
+// Aspect is one opinion of a node.
+type Aspect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// belief + base_rate * uncertainty.
+	Expected    float64 `protobuf:"fixed64,2,opt,name=expected,proto3" json:"expected,omitempty"`
+	Belief      float64 `protobuf:"fixed64,3,opt,name=belief,proto3" json:"belief,omitempty"`
+	Disbelief   float64 `protobuf:"fixed64,4,opt,name=disbelief,proto3" json:"disbelief,omitempty"`
+	Uncertainty float64 `protobuf:"fixed64,5,opt,name=uncertainty,proto3" json:"uncertainty,omitempty"`
+	BaseRate    float64 `protobuf:"fixed64,6,opt,name=base_rate,json=baseRate,proto3" json:"base_rate,omitempty"`
+	// First-hand evidence, and what advice adds to it.
+	Good          float64 `protobuf:"fixed64,7,opt,name=good,proto3" json:"good,omitempty"`
+	Bad           float64 `protobuf:"fixed64,8,opt,name=bad,proto3" json:"bad,omitempty"`
+	AdvisedGood   float64 `protobuf:"fixed64,9,opt,name=advised_good,json=advisedGood,proto3" json:"advised_good,omitempty"`
+	AdvisedBad    float64 `protobuf:"fixed64,10,opt,name=advised_bad,json=advisedBad,proto3" json:"advised_bad,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Aspect) Reset() {
+	*x = Aspect{}
+	mi := &file_client_apiv1_trust_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Aspect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Aspect) ProtoMessage() {}
+
+func (x *Aspect) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_trust_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Aspect.ProtoReflect.Descriptor instead.
+func (*Aspect) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Aspect) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Aspect) GetExpected() float64 {
+	if x != nil {
+		return x.Expected
+	}
+	return 0
+}
+
+func (x *Aspect) GetBelief() float64 {
+	if x != nil {
+		return x.Belief
+	}
+	return 0
+}
+
+func (x *Aspect) GetDisbelief() float64 {
+	if x != nil {
+		return x.Disbelief
+	}
+	return 0
+}
+
+func (x *Aspect) GetUncertainty() float64 {
+	if x != nil {
+		return x.Uncertainty
+	}
+	return 0
+}
+
+func (x *Aspect) GetBaseRate() float64 {
+	if x != nil {
+		return x.BaseRate
+	}
+	return 0
+}
+
+func (x *Aspect) GetGood() float64 {
+	if x != nil {
+		return x.Good
+	}
+	return 0
+}
+
+func (x *Aspect) GetBad() float64 {
+	if x != nil {
+		return x.Bad
+	}
+	return 0
+}
+
+func (x *Aspect) GetAdvisedGood() float64 {
+	if x != nil {
+		return x.AdvisedGood
+	}
+	return 0
+}
+
+func (x *Aspect) GetAdvisedBad() float64 {
+	if x != nil {
+		return x.AdvisedBad
+	}
+	return 0
+}
+
+// Advice is what one node reports of another.
+type Advice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Guest bool                   `protobuf:"varint,3,opt,name=guest,proto3" json:"guest,omitempty"`
+	// What its reports are discounted by, from 0 to 1.
+	Say           float64 `protobuf:"fixed64,4,opt,name=say,proto3" json:"say,omitempty"`
+	Aspect        string  `protobuf:"bytes,5,opt,name=aspect,proto3" json:"aspect,omitempty"`
+	Good          float64 `protobuf:"fixed64,6,opt,name=good,proto3" json:"good,omitempty"`
+	Bad           float64 `protobuf:"fixed64,7,opt,name=bad,proto3" json:"bad,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Advice) Reset() {
+	*x = Advice{}
+	mi := &file_client_apiv1_trust_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Advice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Advice) ProtoMessage() {}
+
+func (x *Advice) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_trust_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Advice.ProtoReflect.Descriptor instead.
+func (*Advice) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Advice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Advice) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Advice) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
+}
+
+func (x *Advice) GetSay() float64 {
+	if x != nil {
+		return x.Say
+	}
+	return 0
+}
+
+func (x *Advice) GetAspect() string {
+	if x != nil {
+		return x.Aspect
+	}
+	return ""
+}
+
+func (x *Advice) GetGood() float64 {
+	if x != nil {
+		return x.Good
+	}
+	return 0
+}
+
+func (x *Advice) GetBad() float64 {
+	if x != nil {
+		return x.Bad
+	}
+	return 0
+}
+
+type TrustRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name or an id. Without one, every opinion is listed.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// "pin", "block" or "clear", to change the node's standing first.
+	Ruling        string `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrustRequest) Reset() {
+	*x = TrustRequest{}
+	mi := &file_client_apiv1_trust_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrustRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrustRequest) ProtoMessage() {}
+
+func (x *TrustRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_trust_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
+func (*TrustRequest) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TrustRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TrustRequest) GetRuling() string {
+	if x != nil {
+		return x.Ruling
+	}
+	return ""
+}
+
 type OpinionList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Opinions      []*Opinion             `protobuf:"bytes,1,rep,name=opinions,proto3" json:"opinions,omitempty"`
@@ -275,7 +595,7 @@ type OpinionList struct {
 
 func (x *OpinionList) Reset() {
 	*x = OpinionList{}
-	mi := &file_client_apiv1_trust_proto_msgTypes[3]
+	mi := &file_client_apiv1_trust_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +607,7 @@ func (x *OpinionList) String() string {
 func (*OpinionList) ProtoMessage() {}
 
 func (x *OpinionList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_trust_proto_msgTypes[3]
+	mi := &file_client_apiv1_trust_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +620,7 @@ func (x *OpinionList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpinionList.ProtoReflect.Descriptor instead.
 func (*OpinionList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{3}
+	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OpinionList) GetOpinions() []*Opinion {
@@ -314,16 +634,19 @@ var File_client_apiv1_trust_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_trust_proto_rawDesc = "" +
 	"\n" +
-	"\x18client/apiv1/trust.proto\x12\x0fpeergrid.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n" +
+	"\x18client/apiv1/trust.proto\x12\x0fpeergrid.api.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"{\n" +
 	"\rInviteRequest\x123\n" +
-	"\aexpires\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\aexpires\"\xa2\x01\n" +
+	"\aexpires\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\aexpires\x12\x16\n" +
+	"\x06public\x18\x02 \x01(\bR\x06public\x12\x1d\n" +
+	"\n" +
+	"may_submit\x18\x03 \x01(\bR\tmaySubmit\"\xa2\x01\n" +
 	"\n" +
 	"Invitation\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x124\n" +
 	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1c\n" +
 	"\taddresses\x18\x04 \x03(\tR\taddresses\x12\x1a\n" +
-	"\baudience\x18\x05 \x01(\tR\baudience\"\xfa\x01\n" +
+	"\baudience\x18\x05 \x01(\tR\baudience\"\x90\x03\n" +
 	"\aOpinion\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -335,7 +658,35 @@ const file_client_apiv1_trust_proto_rawDesc = "" +
 	"\x04good\x18\b \x01(\x01R\x04good\x12\x10\n" +
 	"\x03bad\x18\t \x01(\x01R\x03bad\x12\x1a\n" +
 	"\badvisers\x18\n" +
-	" \x01(\x05R\badvisers\"C\n" +
+	" \x01(\x05R\badvisers\x12\x14\n" +
+	"\x05guest\x18\v \x01(\bR\x05guest\x12\x1a\n" +
+	"\bstanding\x18\f \x01(\tR\bstanding\x121\n" +
+	"\aaspects\x18\r \x03(\v2\x17.peergrid.api.v1.AspectR\aaspects\x12/\n" +
+	"\x06advice\x18\x0e \x03(\v2\x17.peergrid.api.v1.AdviceR\x06advice\"\x97\x02\n" +
+	"\x06Aspect\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bexpected\x18\x02 \x01(\x01R\bexpected\x12\x16\n" +
+	"\x06belief\x18\x03 \x01(\x01R\x06belief\x12\x1c\n" +
+	"\tdisbelief\x18\x04 \x01(\x01R\tdisbelief\x12 \n" +
+	"\vuncertainty\x18\x05 \x01(\x01R\vuncertainty\x12\x1b\n" +
+	"\tbase_rate\x18\x06 \x01(\x01R\bbaseRate\x12\x12\n" +
+	"\x04good\x18\a \x01(\x01R\x04good\x12\x10\n" +
+	"\x03bad\x18\b \x01(\x01R\x03bad\x12!\n" +
+	"\fadvised_good\x18\t \x01(\x01R\vadvisedGood\x12\x1f\n" +
+	"\vadvised_bad\x18\n" +
+	" \x01(\x01R\n" +
+	"advisedBad\"\x92\x01\n" +
+	"\x06Advice\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05guest\x18\x03 \x01(\bR\x05guest\x12\x10\n" +
+	"\x03say\x18\x04 \x01(\x01R\x03say\x12\x16\n" +
+	"\x06aspect\x18\x05 \x01(\tR\x06aspect\x12\x12\n" +
+	"\x04good\x18\x06 \x01(\x01R\x04good\x12\x10\n" +
+	"\x03bad\x18\a \x01(\x01R\x03bad\":\n" +
+	"\fTrustRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06ruling\x18\x02 \x01(\tR\x06ruling\"C\n" +
 	"\vOpinionList\x124\n" +
 	"\bopinions\x18\x01 \x03(\v2\x18.peergrid.api.v1.OpinionR\bopinionsB+Z)github.com/peergrid/peergrid/client/apiv1b\x06proto3"
 
@@ -351,24 +702,29 @@ func file_client_apiv1_trust_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_trust_proto_rawDescData
 }
 
-var file_client_apiv1_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_client_apiv1_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_client_apiv1_trust_proto_goTypes = []any{
 	(*InviteRequest)(nil),         // 0: peergrid.api.v1.InviteRequest
 	(*Invitation)(nil),            // 1: peergrid.api.v1.Invitation
 	(*Opinion)(nil),               // 2: peergrid.api.v1.Opinion
-	(*OpinionList)(nil),           // 3: peergrid.api.v1.OpinionList
-	(*durationpb.Duration)(nil),   // 4: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*Aspect)(nil),                // 3: peergrid.api.v1.Aspect
+	(*Advice)(nil),                // 4: peergrid.api.v1.Advice
+	(*TrustRequest)(nil),          // 5: peergrid.api.v1.TrustRequest
+	(*OpinionList)(nil),           // 6: peergrid.api.v1.OpinionList
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_client_apiv1_trust_proto_depIdxs = []int32{
-	4, // 0: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
-	5, // 1: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
-	2, // 2: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	7, // 0: peergrid.api.v1.InviteRequest.expires:type_name -> google.protobuf.Duration
+	8, // 1: peergrid.api.v1.Invitation.expires:type_name -> google.protobuf.Timestamp
+	3, // 2: peergrid.api.v1.Opinion.aspects:type_name -> peergrid.api.v1.Aspect
+	4, // 3: peergrid.api.v1.Opinion.advice:type_name -> peergrid.api.v1.Advice
+	2, // 4: peergrid.api.v1.OpinionList.opinions:type_name -> peergrid.api.v1.Opinion
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_client_apiv1_trust_proto_init() }
@@ -382,7 +738,7 @@ func file_client_apiv1_trust_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_trust_proto_rawDesc), len(file_client_apiv1_trust_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,17 +14,24 @@ import (
 
 func inviteCommand(a *app) *cobra.Command {
 	expires := job.Duration(7 * 24 * time.Hour)
+	var public, maySubmit bool
 	cmd := &cobra.Command{
-		Use:     "invite",
-		Short:   "Print a token with which machines can join the network",
-		Long:    "Print a token with which any number of machines can join the network until it expires. Keep it as you would a password.",
+		Use:   "invite",
+		Short: "Print a token with which machines can join the network",
+		Long: `Print a token with which any number of machines can join the network until it expires. Keep it as you would a password.
+
+A token made with --public can be posted anywhere. Those who join by it are guests: they lend, get only jobs
+with --allow-guests, and have their results checked.`,
 		Example: "  peergrid invite --expires 1d\n  peergrid up -d --join TOKEN   # on the other machine",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if expires == 0 {
 				return usageError("--expires needs a time above 0, such as 2h or 30d")
 			}
-			invitation, err := a.client().Node.Invite(cmd.Context(), &apiv1.InviteRequest{Expires: durationpb.New(time.Duration(expires))})
+			if maySubmit && !public {
+				return usageError("--may-submit goes with --public; members always may")
+			}
+			invitation, err := a.client().Node.Invite(cmd.Context(), &apiv1.InviteRequest{Expires: durationpb.New(time.Duration(expires)), Public: public, MaySubmit: maySubmit})
 			if err != nil {
 				return err
 			}
@@ -32,6 +39,9 @@ func inviteCommand(a *app) *cobra.Command {
 				return err
 			}
 			a.say("invite %s is valid until %s; join with 'peergrid up -d --join TOKEN'", invitation.Id, when(invitation.Expires))
+			if public {
+				a.say("it admits guests, who get only jobs with --allow-guests")
+			}
 			if invitation.Audience != "" {
 				a.say("%s", invitation.Audience)
 			}
@@ -39,6 +49,8 @@ func inviteCommand(a *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&expires, "expires", "how much `TIME` there is to use the token")
+	cmd.Flags().BoolVar(&public, "public", false, "admit guests: strangers who lend, and cannot submit")
+	cmd.Flags().BoolVar(&maySubmit, "may-submit", false, "let those guests submit jobs too")
 	return cmd
 }
 

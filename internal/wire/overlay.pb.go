@@ -376,7 +376,10 @@ type Invite struct {
 	Key         []byte `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	ExpiresUnix int64  `protobuf:"varint,3,opt,name=expires_unix,json=expiresUnix,proto3" json:"expires_unix,omitempty"`
 	// The issuer's AdminGrant, unless it is the founder.
-	Authority     *Signed `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	Authority *Signed `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	// It is public, and admits guests. They may submit jobs only if it says so.
+	Public        bool `protobuf:"varint,5,opt,name=public,proto3" json:"public,omitempty"`
+	MaySubmit     bool `protobuf:"varint,6,opt,name=may_submit,json=maySubmit,proto3" json:"may_submit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +440,20 @@ func (x *Invite) GetAuthority() *Signed {
 		return x.Authority
 	}
 	return nil
+}
+
+func (x *Invite) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+func (x *Invite) GetMaySubmit() bool {
+	if x != nil {
+		return x.MaySubmit
+	}
+	return false
 }
 
 type Token struct {
@@ -1198,12 +1215,15 @@ const file_internal_wire_overlay_proto_rawDesc = "" +
 	"\tlan_addrs\x18\x03 \x03(\fR\blanAddrs\x12\x18\n" +
 	"\aoutside\x18\x04 \x01(\fR\aoutside\x12.\n" +
 	"\x06relays\x18\x05 \x03(\v2\x16.peergrid.wire.ContactR\x06relays\x12*\n" +
-	"\x05reach\x18\x06 \x01(\x0e2\x14.peergrid.wire.ReachR\x05reach\"\x8c\x01\n" +
+	"\x05reach\x18\x06 \x01(\x0e2\x14.peergrid.wire.ReachR\x05reach\"\xc3\x01\n" +
 	"\x06Invite\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\fR\anetwork\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12!\n" +
 	"\fexpires_unix\x18\x03 \x01(\x03R\vexpiresUnix\x123\n" +
-	"\tauthority\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\tauthority\"x\n" +
+	"\tauthority\x18\x04 \x01(\v2\x15.peergrid.wire.SignedR\tauthority\x12\x16\n" +
+	"\x06public\x18\x05 \x01(\bR\x06public\x12\x1d\n" +
+	"\n" +
+	"may_submit\x18\x06 \x01(\bR\tmaySubmit\"x\n" +
 	"\x05Token\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\fR\x04seed\x12-\n" +
 	"\x06invite\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\x06invite\x12,\n" +

@@ -75,11 +75,14 @@ func (x *Rating) GetTrust() float64 {
 	return 0
 }
 
-// Report is a node's signed first-hand evidence. It replaces the author's last one.
+// Report is a node's first-hand evidence. It is signed, and replaces the author's last one.
 type Report struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	Evidence      []*Evidence            `protobuf:"bytes,2,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Version  *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	Evidence []*Evidence            `protobuf:"bytes,2,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	// Those who hear it may never have met the author.
+	Certificate   *Certificate `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	Name          string       `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,19 +131,86 @@ func (x *Report) GetEvidence() []*Evidence {
 	return nil
 }
 
-type Evidence struct {
+func (x *Report) GetCertificate() *Certificate {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *Report) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Reports are those that a node has heard, for one that was not there.
+type Reports struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Subject       []byte                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Good          float64                `protobuf:"fixed64,3,opt,name=good,proto3" json:"good,omitempty"`
-	Bad           float64                `protobuf:"fixed64,4,opt,name=bad,proto3" json:"bad,omitempty"`
+	Reports       []*Signed              `protobuf:"bytes,1,rep,name=reports,proto3" json:"reports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reports) Reset() {
+	*x = Reports{}
+	mi := &file_internal_wire_trust_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reports) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reports) ProtoMessage() {}
+
+func (x *Reports) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_trust_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reports.ProtoReflect.Descriptor instead.
+func (*Reports) Descriptor() ([]byte, []int) {
+	return file_internal_wire_trust_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Reports) GetReports() []*Signed {
+	if x != nil {
+		return x.Reports
+	}
+	return nil
+}
+
+type Evidence struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Subject []byte                 `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Tasks that it ran, and that it failed though others did not.
+	Good float64 `protobuf:"fixed64,3,opt,name=good,proto3" json:"good,omitempty"`
+	Bad  float64 `protobuf:"fixed64,4,opt,name=bad,proto3" json:"bad,omitempty"`
+	// Results that were confirmed, and the weight of those that were forged.
+	Honest float64 `protobuf:"fixed64,5,opt,name=honest,proto3" json:"honest,omitempty"`
+	Forged float64 `protobuf:"fixed64,6,opt,name=forged,proto3" json:"forged,omitempty"`
+	// Allocations that kept to the demand, and the weight of those that did not.
+	Led           float64 `protobuf:"fixed64,7,opt,name=led,proto3" json:"led,omitempty"`
+	Misled        float64 `protobuf:"fixed64,8,opt,name=misled,proto3" json:"misled,omitempty"`
+	Guest         bool    `protobuf:"varint,9,opt,name=guest,proto3" json:"guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Evidence) Reset() {
 	*x = Evidence{}
-	mi := &file_internal_wire_trust_proto_msgTypes[2]
+	mi := &file_internal_wire_trust_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -152,7 +222,7 @@ func (x *Evidence) String() string {
 func (*Evidence) ProtoMessage() {}
 
 func (x *Evidence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_trust_proto_msgTypes[2]
+	mi := &file_internal_wire_trust_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -165,7 +235,7 @@ func (x *Evidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
 func (*Evidence) Descriptor() ([]byte, []int) {
-	return file_internal_wire_trust_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_trust_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Evidence) GetSubject() []byte {
@@ -196,16 +266,142 @@ func (x *Evidence) GetBad() float64 {
 	return 0
 }
 
+func (x *Evidence) GetHonest() float64 {
+	if x != nil {
+		return x.Honest
+	}
+	return 0
+}
+
+func (x *Evidence) GetForged() float64 {
+	if x != nil {
+		return x.Forged
+	}
+	return 0
+}
+
+func (x *Evidence) GetLed() float64 {
+	if x != nil {
+		return x.Led
+	}
+	return 0
+}
+
+func (x *Evidence) GetMisled() float64 {
+	if x != nil {
+		return x.Misled
+	}
+	return 0
+}
+
+func (x *Evidence) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
+}
+
+// Book is what a node stores of its opinions.
+type Book struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Evidence []*Evidence            `protobuf:"bytes,1,rep,name=evidence,proto3" json:"evidence,omitempty"`
+	Pinned   [][]byte               `protobuf:"bytes,2,rep,name=pinned,proto3" json:"pinned,omitempty"`
+	Blocked  [][]byte               `protobuf:"bytes,3,rep,name=blocked,proto3" json:"blocked,omitempty"`
+	// When the evidence was last aged.
+	AgedUnix int64 `protobuf:"varint,4,opt,name=aged_unix,json=agedUnix,proto3" json:"aged_unix,omitempty"`
+	// Checks made and cheats caught of late, among newcomers and then among veterans.
+	Alarm         []float64 `protobuf:"fixed64,5,rep,packed,name=alarm,proto3" json:"alarm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Book) Reset() {
+	*x = Book{}
+	mi := &file_internal_wire_trust_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Book) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Book) ProtoMessage() {}
+
+func (x *Book) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_trust_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Book.ProtoReflect.Descriptor instead.
+func (*Book) Descriptor() ([]byte, []int) {
+	return file_internal_wire_trust_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Book) GetEvidence() []*Evidence {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
+func (x *Book) GetPinned() [][]byte {
+	if x != nil {
+		return x.Pinned
+	}
+	return nil
+}
+
+func (x *Book) GetBlocked() [][]byte {
+	if x != nil {
+		return x.Blocked
+	}
+	return nil
+}
+
+func (x *Book) GetAgedUnix() int64 {
+	if x != nil {
+		return x.AgedUnix
+	}
+	return 0
+}
+
+func (x *Book) GetAlarm() []float64 {
+	if x != nil {
+		return x.Alarm
+	}
+	return nil
+}
+
 // Check is where the verification of a task stands.
 type Check struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Until its result is final: the runs so far.
+	Votes []*Vote `protobuf:"bytes,1,rep,name=votes,proto3" json:"votes,omitempty"`
+	// The first has not been picked for a check.
+	Held bool `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
+	// The least rank of a node that can confirm the first.
+	Want int32 `protobuf:"varint,3,opt,name=want,proto3" json:"want,omitempty"`
+	// Once it is final: the guests on whose word alone it stands.
+	Backers [][]byte `protobuf:"bytes,4,rep,name=backers,proto3" json:"backers,omitempty"`
+	// How many nodes agreed on it.
+	Agreed int32 `protobuf:"varint,5,opt,name=agreed,proto3" json:"agreed,omitempty"`
+	// What the job's user was told of it.
+	Notice        string `protobuf:"bytes,6,opt,name=notice,proto3" json:"notice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_internal_wire_trust_proto_msgTypes[3]
+	mi := &file_internal_wire_trust_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -217,7 +413,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_trust_proto_msgTypes[3]
+	mi := &file_internal_wire_trust_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -230,7 +426,144 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_internal_wire_trust_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_trust_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Check) GetVotes() []*Vote {
+	if x != nil {
+		return x.Votes
+	}
+	return nil
+}
+
+func (x *Check) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Check) GetWant() int32 {
+	if x != nil {
+		return x.Want
+	}
+	return 0
+}
+
+func (x *Check) GetBackers() [][]byte {
+	if x != nil {
+		return x.Backers
+	}
+	return nil
+}
+
+func (x *Check) GetAgreed() int32 {
+	if x != nil {
+		return x.Agreed
+	}
+	return 0
+}
+
+func (x *Check) GetNotice() string {
+	if x != nil {
+		return x.Notice
+	}
+	return ""
+}
+
+type Vote struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  []byte                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Rank  int32                  `protobuf:"varint,3,opt,name=rank,proto3" json:"rank,omitempty"`
+	// A Result.
+	Result []byte `protobuf:"bytes,4,opt,name=result,proto3" json:"result,omitempty"`
+	// It went on from another guest's checkpoint.
+	Mixed bool `protobuf:"varint,5,opt,name=mixed,proto3" json:"mixed,omitempty"`
+	// The invite that the node came in by, if it is a guest, and the address that it was seen at.
+	Invite        []byte `protobuf:"bytes,6,opt,name=invite,proto3" json:"invite,omitempty"`
+	Address       string `protobuf:"bytes,7,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Vote) Reset() {
+	*x = Vote{}
+	mi := &file_internal_wire_trust_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Vote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Vote) ProtoMessage() {}
+
+func (x *Vote) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_trust_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Vote.ProtoReflect.Descriptor instead.
+func (*Vote) Descriptor() ([]byte, []int) {
+	return file_internal_wire_trust_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Vote) GetNode() []byte {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *Vote) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Vote) GetRank() int32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *Vote) GetResult() []byte {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *Vote) GetMixed() bool {
+	if x != nil {
+		return x.Mixed
+	}
+	return false
+}
+
+func (x *Vote) GetInvite() []byte {
+	if x != nil {
+		return x.Invite
+	}
+	return nil
+}
+
+func (x *Vote) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 var File_internal_wire_trust_proto protoreflect.FileDescriptor
@@ -240,16 +573,45 @@ const file_internal_wire_trust_proto_rawDesc = "" +
 	"\x19internal/wire/trust.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\"2\n" +
 	"\x06Rating\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\fR\x04node\x12\x14\n" +
-	"\x05trust\x18\x02 \x01(\x01R\x05trust\"o\n" +
+	"\x05trust\x18\x02 \x01(\x01R\x05trust\"\xc1\x01\n" +
 	"\x06Report\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x123\n" +
-	"\bevidence\x18\x02 \x03(\v2\x17.peergrid.wire.EvidenceR\bevidence\"^\n" +
+	"\bevidence\x18\x02 \x03(\v2\x17.peergrid.wire.EvidenceR\bevidence\x12<\n" +
+	"\vcertificate\x18\x03 \x01(\v2\x1a.peergrid.wire.CertificateR\vcertificate\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\":\n" +
+	"\aReports\x12/\n" +
+	"\areports\x18\x01 \x03(\v2\x15.peergrid.wire.SignedR\areports\"\xce\x01\n" +
 	"\bEvidence\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\fR\asubject\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04good\x18\x03 \x01(\x01R\x04good\x12\x10\n" +
-	"\x03bad\x18\x04 \x01(\x01R\x03bad\"\a\n" +
-	"\x05CheckB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
+	"\x03bad\x18\x04 \x01(\x01R\x03bad\x12\x16\n" +
+	"\x06honest\x18\x05 \x01(\x01R\x06honest\x12\x16\n" +
+	"\x06forged\x18\x06 \x01(\x01R\x06forged\x12\x10\n" +
+	"\x03led\x18\a \x01(\x01R\x03led\x12\x16\n" +
+	"\x06misled\x18\b \x01(\x01R\x06misled\x12\x14\n" +
+	"\x05guest\x18\t \x01(\bR\x05guest\"\xa0\x01\n" +
+	"\x04Book\x123\n" +
+	"\bevidence\x18\x01 \x03(\v2\x17.peergrid.wire.EvidenceR\bevidence\x12\x16\n" +
+	"\x06pinned\x18\x02 \x03(\fR\x06pinned\x12\x18\n" +
+	"\ablocked\x18\x03 \x03(\fR\ablocked\x12\x1b\n" +
+	"\taged_unix\x18\x04 \x01(\x03R\bagedUnix\x12\x14\n" +
+	"\x05alarm\x18\x05 \x03(\x01R\x05alarm\"\xa4\x01\n" +
+	"\x05Check\x12)\n" +
+	"\x05votes\x18\x01 \x03(\v2\x13.peergrid.wire.VoteR\x05votes\x12\x12\n" +
+	"\x04held\x18\x02 \x01(\bR\x04held\x12\x12\n" +
+	"\x04want\x18\x03 \x01(\x05R\x04want\x12\x18\n" +
+	"\abackers\x18\x04 \x03(\fR\abackers\x12\x16\n" +
+	"\x06agreed\x18\x05 \x01(\x05R\x06agreed\x12\x16\n" +
+	"\x06notice\x18\x06 \x01(\tR\x06notice\"\xa2\x01\n" +
+	"\x04Vote\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\fR\x04node\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04rank\x18\x03 \x01(\x05R\x04rank\x12\x16\n" +
+	"\x06result\x18\x04 \x01(\fR\x06result\x12\x14\n" +
+	"\x05mixed\x18\x05 \x01(\bR\x05mixed\x12\x16\n" +
+	"\x06invite\x18\x06 \x01(\fR\x06invite\x12\x18\n" +
+	"\aaddress\x18\a \x01(\tR\aaddressB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_trust_proto_rawDescOnce sync.Once
@@ -263,22 +625,31 @@ func file_internal_wire_trust_proto_rawDescGZIP() []byte {
 	return file_internal_wire_trust_proto_rawDescData
 }
 
-var file_internal_wire_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_internal_wire_trust_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_wire_trust_proto_goTypes = []any{
-	(*Rating)(nil),   // 0: peergrid.wire.Rating
-	(*Report)(nil),   // 1: peergrid.wire.Report
-	(*Evidence)(nil), // 2: peergrid.wire.Evidence
-	(*Check)(nil),    // 3: peergrid.wire.Check
-	(*Version)(nil),  // 4: peergrid.wire.Version
+	(*Rating)(nil),      // 0: peergrid.wire.Rating
+	(*Report)(nil),      // 1: peergrid.wire.Report
+	(*Reports)(nil),     // 2: peergrid.wire.Reports
+	(*Evidence)(nil),    // 3: peergrid.wire.Evidence
+	(*Book)(nil),        // 4: peergrid.wire.Book
+	(*Check)(nil),       // 5: peergrid.wire.Check
+	(*Vote)(nil),        // 6: peergrid.wire.Vote
+	(*Version)(nil),     // 7: peergrid.wire.Version
+	(*Certificate)(nil), // 8: peergrid.wire.Certificate
+	(*Signed)(nil),      // 9: peergrid.wire.Signed
 }
 var file_internal_wire_trust_proto_depIdxs = []int32{
-	4, // 0: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
-	2, // 1: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	7, // 0: peergrid.wire.Report.version:type_name -> peergrid.wire.Version
+	3, // 1: peergrid.wire.Report.evidence:type_name -> peergrid.wire.Evidence
+	8, // 2: peergrid.wire.Report.certificate:type_name -> peergrid.wire.Certificate
+	9, // 3: peergrid.wire.Reports.reports:type_name -> peergrid.wire.Signed
+	3, // 4: peergrid.wire.Book.evidence:type_name -> peergrid.wire.Evidence
+	6, // 5: peergrid.wire.Check.votes:type_name -> peergrid.wire.Vote
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_trust_proto_init() }
@@ -293,7 +664,7 @@ func file_internal_wire_trust_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_trust_proto_rawDesc), len(file_internal_wire_trust_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -49,7 +49,7 @@ func (s *nodeService) Invite(_ context.Context, req *apiv1.InviteRequest) (*apiv
 			seeds = append(seeds, c)
 		}
 	}
-	token, err := s.Host.Invite(time.Now().Add(life), seeds)
+	token, err := s.Host.Invite(admission.Rights{Guest: req.Public, MaySubmit: req.MaySubmit}, time.Now().Add(life), seeds)
 	if err != nil {
 		return nil, err
 	}
@@ -108,6 +108,9 @@ func (s *nodeService) NameAdmin(ctx context.Context, req *apiv1.NodeRef) (*apiv1
 	l, err := pick(listings, req.Node)
 	if err != nil {
 		return nil, err
+	}
+	if l.ad.Guest {
+		return nil, invalid(fmt.Errorf("%s is a guest, and only a member can be an admin", l.card.Name))
 	}
 	return s.describe(l), s.Host.NameAdmin(ctx, l.id)
 }

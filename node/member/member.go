@@ -110,7 +110,9 @@ func (m *Member) refreshCard() {
 	m.updateCard(func(c *wire.Card) {
 		c.Contact, c.UptimeSeconds = m.host.Contact(), int64(election.Uptime(time.Since(m.started)).Seconds())
 		lineage, _ := m.host.Lineage() // A revoked node's card is of no use to anyone.
-		c.RestsOn = nil
+		if c.RestsOn = nil; lineage.Rights().Guest {
+			c.Pin, c.Keeper = wire.Pin_PIN_MEMBER, false
+		}
 		for i, step := range lineage {
 			if i == 0 {
 				c.Invite, c.Issuer = []byte(step.Invite), []byte(step.Issuer)

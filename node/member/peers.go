@@ -43,7 +43,8 @@ func HasMet(db *store.Store) bool {
 }
 
 func (p *peers) add(c *wire.Contact) {
-	if c.Peer() == p.host.ID() {
+	// A guest is no way back into the network, and must not be named in an invite.
+	if s, known := p.host.Standing(c.Peer()); c.Peer() == p.host.ID() || known && s.Guest {
 		return
 	}
 	p.mu.Lock()

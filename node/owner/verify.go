@@ -1,6 +1,7 @@
 package owner
 
 import (
+	"slices"
 	"time"
 
 	"github.com/peergrid/peergrid/internal/wire"
@@ -17,6 +18,37 @@ type (
 
 // kind is that of the queue that the task is to wait in.
 func (t *task) kind() queueKind { return queueKind{} }
+
+// startChecks takes up the checks of a job that is being added.
+func (c *Core) startChecks(time.Time, *Job) {}
+
+// audit starts the checks that are due, and releases the results that need no more.
+func (c *Core) audit(time.Duration) {}
+
+// admits reports whether a linked worker may be given a job's tasks.
+func (c *Core) admits(*worker, *Job) bool { return true }
+
+// nextTask takes the task that a worker is to run under an offer, or returns nil.
+func (c *Core) nextTask(w *worker, o offer) *task { return c.nextFor(w, o.queue) }
+
+// numbers gives the number of a task's next attempt on a worker, and the one that the command is told.
+func (t *task) numbers(*worker) (number, told int32) { return t.attempts + 1, t.attempts + 1 }
+
+// checking reports whether the task has a result that is not yet believed.
+func (t *task) checking() bool { return false }
+
+// sealed reports whether an attempt's output must not be shown before it has been checked.
+func (t *try) sealed() bool { return false }
+
+// awaiting counts the results that wait for the checks of their workers.
+func (j *Job) awaiting() int { return 0 }
+
+func (s *Service) retractLoop() {}
+
+// weighs reports whether the owner's opinions allow an allocation, and notes what it says of the super-peer that signed it.
+func (c *Core) weighs(now time.Duration, q *queue, o *wire.Offer) bool {
+	return !slices.Contains(q.job.barred(now), o.Worker.Peer()) && c.approves(q, o)
+}
 
 // approves reports whether the owner's own opinions allow a queue's tasks on the worker offered.
 func (c *Core) approves(q *queue, o *wire.Offer) bool {

@@ -23,7 +23,21 @@ var ErrNoCertificate = errors.New("this network is private: join it with an invi
 type Lineage []Step
 
 // Step is one admission.
-type Step struct{ Node, Invite, Issuer peer.ID }
+type Step struct {
+	Node, Invite, Issuer peer.ID
+	Rights
+}
+
+// Rights are what an invite grants. A member always may submit jobs.
+type Rights struct{ Guest, MaySubmit bool }
+
+// Rights are the node's own.
+func (l Lineage) Rights() Rights {
+	if len(l) == 0 {
+		return Rights{MaySubmit: true}
+	}
+	return l[0].Rights
+}
 
 // Verify checks that the certificate admits node to the network, revocations aside.
 // It needs no clock: each witness has signed the time.
@@ -36,6 +50,9 @@ func Verify(network, node peer.ID, cert *wire.Certificate) (Lineage, error) {
 		step, invite, err := checkClaim(network, node, a)
 		if err != nil {
 			return nil, err
+		}
+		if step.Guest && len(lineage) > 0 {
+			return nil, errors.New("a guest cannot let other nodes in")
 		}
 		var w wire.Witness
 		witness, err := a.GetWitness().Open(&w)
@@ -63,7 +80,7 @@ func checkClaim(network, node peer.ID, a *wire.Admission) (Step, *wire.Invite, e
 	if err != nil || key != peer.ID(invite.Key) || peer.ID(claim.Node) != node {
 		return Step{}, nil, errors.New("the certificate is another node's")
 	}
-	return Step{node, key, issuer}, invite, nil
+	return Step{node, key, issuer, Rights{invite.Public, !invite.Public || invite.MaySubmit}}, invite, nil
 }
 
 func openInvite(signed *wire.Signed) (*wire.Invite, peer.ID, error) {

@@ -35,11 +35,13 @@ type Token struct {
 }
 
 // Invite makes a token. The issuer is the founder, or an admin with its grant as authority.
-func Invite(issuer wire.Key, network peer.ID, authority *wire.Signed, expires time.Time, seeds []*wire.Contact) *Token {
+func Invite(issuer wire.Key, network peer.ID, authority *wire.Signed, rights Rights, expires time.Time, seeds []*wire.Contact) *Token {
 	t := &Token{Network: network, Expires: expires.Truncate(time.Second), Seeds: seeds, seed: make([]byte, ed25519.SeedSize)}
 	rand.Read(t.seed)
 	t.ID = t.key().ID
-	t.invite = issuer.Sign(&wire.Invite{Network: []byte(network), Key: []byte(t.ID), ExpiresUnix: expires.Unix(), Authority: authority})
+	t.invite = issuer.Sign(&wire.Invite{
+		Network: []byte(network), Key: []byte(t.ID), ExpiresUnix: expires.Unix(), Authority: authority, Public: rights.Guest, MaySubmit: rights.MaySubmit,
+	})
 	return t
 }
 
