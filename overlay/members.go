@@ -196,7 +196,16 @@ func (h *Host) authority() (*wire.Signed, error) {
 }
 
 // Invite makes a token that leads to this node and the others given.
-func (h *Host) Invite(rights admission.Rights, expires time.Time, others []*wire.Contact) (*admission.Token, error) {
+func (h *Host) Invite(expires time.Time, others []*wire.Contact) (*admission.Token, error) {
+	return h.invite(admission.Rights{}, expires, others)
+}
+
+// InviteGuests is Invite for a token that can be made public.
+func (h *Host) InviteGuests(maySubmit bool, expires time.Time, others []*wire.Contact) (*admission.Token, error) {
+	return h.invite(admission.Rights{Guest: true, MaySubmit: maySubmit}, expires, others)
+}
+
+func (h *Host) invite(rights admission.Rights, expires time.Time, others []*wire.Contact) (*admission.Token, error) {
 	grant, err := h.authority()
 	if err != nil {
 		return nil, err

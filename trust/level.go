@@ -31,3 +31,11 @@ func LevelOf(trust float64, sandbox string, guest bool) Level {
 	}
 	return Top
 }
+
+// Unknown is the trust in a node of which nothing is known. A guest's is the least there is, so that a new identity gains nothing.
+func Unknown(guest bool) float64 {
+	if guest {
+		return 0
+	}
+	return BaseRate
+}

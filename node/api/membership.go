@@ -49,7 +49,13 @@ func (s *nodeService) Invite(_ context.Context, req *apiv1.InviteRequest) (*apiv
 			seeds = append(seeds, c)
 		}
 	}
-	token, err := s.Host.Invite(admission.Rights{Guest: req.Public, MaySubmit: req.MaySubmit}, time.Now().Add(life), seeds)
+	var token *admission.Token
+	var err error
+	if req.Public {
+		token, err = s.Host.InviteGuests(req.MaySubmit, time.Now().Add(life), seeds)
+	} else {
+		token, err = s.Host.Invite(time.Now().Add(life), seeds)
+	}
 	if err != nil {
 		return nil, err
 	}

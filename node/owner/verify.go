@@ -9,6 +9,8 @@ import (
 
 // The state of verification in a Core, a Job, a task and a queue.
 type (
+	// verifier is what verification needs of the opinions.
+	verifier   interface{}
 	auditor    struct{}
 	jobChecks  struct{}
 	taskChecks struct{}
