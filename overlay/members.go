@@ -220,7 +220,7 @@ func (h *Host) invite(rights admission.Rights, expires time.Time, others []*wire
 			seeds = append(seeds, &wire.Contact{Id: c.Id, Addrs: addrs})
 		}
 	}
-	return admission.Invite(h.Key, h.Network(), grant, rights, expires, seeds), nil
+	return rights.Invite(h.Key, h.Network(), grant, expires, seeds), nil
 }
 
 // Revoke expels a node or an invite. Spared lists nodes that stay although an expelled one witnessed their admission.
