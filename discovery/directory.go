@@ -147,3 +147,13 @@ func (summaries) Select(_ string, values [][]byte) (best int, _ error) {
 	}
 	return best, nil
 }
+
+// Announce says in the DHT that this node holds something under a key, for RecordLife.
+func (d *Directory) Announce(ctx context.Context, key string) error {
+	return d.dht.Provide(ctx, bucketKey("held "+key), true)
+}
+
+// Holders delivers the nodes that announced a key, as they are found.
+func (d *Directory) Holders(ctx context.Context, key string) <-chan peer.AddrInfo {
+	return d.dht.FindProvidersAsync(ctx, bucketKey("held "+key), 0)
+}

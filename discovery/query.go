@@ -46,6 +46,7 @@ func NeedsOf(spec *job.Spec) *wire.Needs {
 		Require:   spec.Require, Rank: spec.Rank, MinTrust: spec.MinTrust, Os: spec.OS, Arch: spec.Arch, Program: spec.Program,
 		Runtime: runtime, Network: spec.Network, Shares: spec.Use,
 		Qos: strings.TrimPrefix(spec.QoS, job.BestEffort), Priority: int32(spec.Priority), Tasks: int32(spec.Count()),
+		AllowGuests: spec.AllowGuests, Level: int32(spec.Level()),
 	}
 }
 

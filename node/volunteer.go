@@ -127,6 +127,7 @@ func (n *Node) lend() {
 	v.applying.Lock()
 	defer v.applying.Unlock()
 	l := v.lending()
+	l.Ad.Guest = n.parts.Host.Guest(n.ID())
 	v.mu.Lock()
 	battery := v.battery
 	v.mu.Unlock()

@@ -31,7 +31,7 @@ func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) 
 	}
 	var current *term
 	var answer *wire.Searched
-	if err := s.with(func(t *term) { current, answer = t, t.Search(s.now(), query, ask) }); err != nil {
+	if err := s.with(func(t *term) { current, answer = t, t.answer(s.now(), query, ask) }); err != nil {
 		return nil, err
 	}
 	answer.MatchMs = float64(time.Since(start)) / float64(time.Millisecond)
@@ -93,5 +93,30 @@ func (s *Service) searchGrids(ctx context.Context, t *term, grids []*discovery.S
 		return twice
 	})
 	slices.SortStableFunc(total.Entries, func(a, b *wire.Entry) int { return cmp.Compare(b.Rank, a.Rank) })
-	total.Entries = limited(total.Entries, ask.Limit)
+	total.Entries = firstOf(total.Entries, ask.Limit)
+}
+
+// answer is for this grid alone.
+func (c *Core) answer(now time.Duration, q *discovery.Query, ask *wire.Search) *wire.Searched {
+	asker := discovery.Asker{Owner: peer.ID(ask.Owner), Trust: ask.Trust}
+	matches := c.index.Matches(q, asker)
+	answer := &wire.Searched{Nodes: int32(c.index.Len()), Matches: int32(len(matches)), Summaries: []*wire.Signed{c.Summary(now).Signed}}
+	if ask.Explain {
+		answer.Clauses = c.index.Count(q, asker)
+	}
+	for _, match := range firstOf(matches, ask.Limit) {
+		m := c.members[match.ID]
+		answer.Entries = append(answer.Entries, &wire.Entry{
+			Card: m.signedCard, Ad: m.signedAd, Super: []byte(c.cfg.Key.ID), Rank: match.Rank,
+			FreeCpus: max(0, match.Ad.GetLends().GetCpus()-cores(m.load.GetRunning())),
+		})
+	}
+	return answer
+}
+
+func firstOf[T any](list []T, limit int32) []T {
+	if limit == 0 {
+		return list
+	}
+	return list[:min(len(list), max(0, int(limit)))]
 }
