@@ -26,6 +26,7 @@ type Machine struct {
 	Memory job.Size          `json:"memory"`
 	Speed  float64           `json:"speed,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	Guest  bool              `json:"guest,omitempty"`
 	// Flags are any more flags of `peergrid testnet node`, which has those of `peergrid up`.
 	Flags []string `json:"flags,omitempty"`
 
@@ -87,6 +88,7 @@ func (m Machine) command(position int) []string {
 		add(true, "--label=", key+"="+m.Labels[key])
 	}
 	add(position == 0, "--founder", "")
+	add(m.Guest, "--guest", "")
 	return append(args, m.Flags...)
 }
 

@@ -65,7 +65,7 @@ func (f *jobFlags) register(flags *pflag.FlagSet, lists ...[][2]string) {
 			*f = append(*f, setting{flag[0], value})
 			return new(job.Draft).Set(flag[0], value)
 		})
-		if flag[0] == "network" {
+		if flag[0] == "network" || flag[0] == "allow-guests" {
 			flags.Lookup(flag[0]).NoOptDefVal = "true"
 		}
 	}

@@ -496,7 +496,6 @@ type Allocation struct {
 	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Worker []byte                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
 	Owner  []byte                 `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
-	Class  uint64                 `protobuf:"varint,4,opt,name=class,proto3" json:"class,omitempty"`
 	Count  int32                  `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	// Each task's share of the worker, and its expected run time there; 0 if unknown.
 	Resources *Resources `protobuf:"bytes,6,opt,name=resources,proto3" json:"resources,omitempty"`
@@ -560,13 +559,6 @@ func (x *Allocation) GetOwner() []byte {
 	return nil
 }
 
-func (x *Allocation) GetClass() uint64 {
-	if x != nil {
-		return x.Class
-	}
-	return 0
-}
-
 func (x *Allocation) GetCount() int32 {
 	if x != nil {
 		return x.Count
@@ -604,11 +596,13 @@ func (x *Allocation) GetQos() string {
 
 // Offer carries an allocation to its owner.
 type Offer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Allocation    *Signed                `protobuf:"bytes,1,opt,name=allocation,proto3" json:"allocation,omitempty"`
-	Worker        *Contact               `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Speed         float64                `protobuf:"fixed64,4,opt,name=speed,proto3" json:"speed,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Not in the allocation, where it would tell the worker a check from a first run.
+	Class         uint64   `protobuf:"varint,15,opt,name=class,proto3" json:"class,omitempty"`
+	Allocation    *Signed  `protobuf:"bytes,1,opt,name=allocation,proto3" json:"allocation,omitempty"`
+	Worker        *Contact `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	Name          string   `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Speed         float64  `protobuf:"fixed64,4,opt,name=speed,proto3" json:"speed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -641,6 +635,13 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
 	return file_internal_wire_grid_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Offer) GetClass() uint64 {
+	if x != nil {
+		return x.Class
+	}
+	return 0
 }
 
 func (x *Offer) GetAllocation() *Signed {
@@ -1440,19 +1441,19 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\aclasses\x18\x01 \x03(\v2\x14.peergrid.wire.ClassR\aclasses\x12\x1f\n" +
 	"\voffers_seen\x18\x02 \x01(\x04R\n" +
 	"offersSeen\x12\x1a\n" +
-	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\x81\x02\n" +
+	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\xeb\x01\n" +
 	"\n" +
 	"Allocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\fR\x06worker\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\fR\x05owner\x12\x14\n" +
-	"\x05class\x18\x04 \x01(\x04R\x05class\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x05R\x05count\x126\n" +
 	"\tresources\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\aseconds\x18\a \x01(\x01R\aseconds\x12%\n" +
 	"\x0eperiod_seconds\x18\b \x01(\x01R\rperiodSeconds\x12\x10\n" +
-	"\x03qos\x18\t \x01(\tR\x03qos\"\x98\x01\n" +
-	"\x05Offer\x125\n" +
+	"\x03qos\x18\t \x01(\tR\x03qos\"\xae\x01\n" +
+	"\x05Offer\x12\x14\n" +
+	"\x05class\x18\x0f \x01(\x04R\x05class\x125\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\n" +
 	"allocation\x12.\n" +

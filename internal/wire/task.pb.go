@@ -954,11 +954,13 @@ func (x *Result) GetKey() []byte {
 
 // Holding lists every attempt that a worker has from the owner. It opens the worker's side of a stream.
 type Holding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Queued        []*Attempt             `protobuf:"bytes,1,rep,name=queued,proto3" json:"queued,omitempty"`
-	Started       []*Attempt             `protobuf:"bytes,2,rep,name=started,proto3" json:"started,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Reservations  []string               `protobuf:"bytes,4,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Queued       []*Attempt             `protobuf:"bytes,1,rep,name=queued,proto3" json:"queued,omitempty"`
+	Started      []*Attempt             `protobuf:"bytes,2,rep,name=started,proto3" json:"started,omitempty"`
+	Name         string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Reservations []string               `protobuf:"bytes,4,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	// Its sandbox tier, for the owner to work out its security level.
+	Sandbox       string `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1021,13 @@ func (x *Holding) GetReservations() []string {
 		return x.Reservations
 	}
 	return nil
+}
+
+func (x *Holding) GetSandbox() string {
+	if x != nil {
+		return x.Sandbox
+	}
+	return ""
 }
 
 type FromWorker struct {
@@ -1882,12 +1891,13 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\vwhereabouts\x18\x0f \x01(\v2\x1a.peergrid.wire.WhereaboutsR\vwhereabouts\x12\x10\n" +
 	"\x03key\x18\x10 \x01(\fR\x03keyB\f\n" +
 	"\n" +
-	"_exit_code\"\xa3\x01\n" +
+	"_exit_code\"\xbd\x01\n" +
 	"\aHolding\x12.\n" +
 	"\x06queued\x18\x01 \x03(\v2\x16.peergrid.wire.AttemptR\x06queued\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
-	"\freservations\x18\x04 \x03(\tR\freservations\"\xd7\x02\n" +
+	"\freservations\x18\x04 \x03(\tR\freservations\x12\x18\n" +
+	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xd7\x02\n" +
 	"\n" +
 	"FromWorker\x120\n" +
 	"\aholding\x18\x01 \x01(\v2\x16.peergrid.wire.HoldingR\aholding\x120\n" +

@@ -30,6 +30,7 @@ type Opinions interface {
 	Trust(peer.ID) float64
 	Ratings() []*wire.Rating
 	Observe(subject peer.ID, name string, e trust.Evidence)
+	verifier
 }
 
 // Commit is what must be on disk before workers are told to forget it.
@@ -115,6 +116,7 @@ func NewCore(self peer.ID, opinions Opinions, grant func(peer.ID, string) *wire.
 // Add starts a job that is on disk.
 func (c *Core) Add(wall time.Time, j *Job) {
 	c.jobs[j.Record.Id] = j
+	c.startChecks(wall, j)
 	for _, q := range j.queues {
 		c.list(q)
 	}
@@ -208,6 +210,7 @@ func (c *Core) Joined(now time.Duration) {
 
 // Effects returns what has been decided since the last call.
 func (c *Core) Effects(now time.Duration) Effects {
+	c.audit(now)
 	e := c.effects
 	c.effects = Effects{}
 	if c.stale {

@@ -242,6 +242,7 @@ func (j *Job) enqueue(t *task) *queue {
 	q := j.queues[at]
 	place, _ := slices.BinarySearch(q.ready, t.position)
 	q.ready, t.queue = slices.Insert(q.ready, place, t.position), q
+	j.weigh(t)
 	return q
 }
 

@@ -168,9 +168,9 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 		c.offersSeen++
 		var a wire.Allocation
 		_, err := o.Allocation.Open(&a)
-		q, id := c.queues[a.Class], o.Worker.Peer()
+		q, id := c.queues[o.Class], o.Worker.Peer()
 		if err != nil || q == nil || q.waiting() <= 0 || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
-			slices.Contains(q.job.barred(now), id) || !c.approves(q, o) {
+			!c.weighs(now, q, o) {
 			c.declined = append(c.declined, a.Id)
 			continue
 		}
@@ -200,12 +200,14 @@ func (c *Core) assign(w *worker, o offer) {
 	j := o.queue.job
 	as := &wire.Assignment{Allocation: o.signed, Job: j.Record.Id, Round: j.Record.Round}
 	for size := 0; !j.ended && len(as.Tasks) < o.count && size < maxAssignment; {
-		t := c.nextFor(w, o.queue)
+		t := c.nextTask(w, o)
 		if t == nil {
 			break
 		}
-		c.hand(w, j, t, t.attempts+1)
-		task := j.wireTask(t.position, t.attempts+1)
+		number, told := t.numbers(w)
+		c.hand(w, j, t, number)
+		task := j.wireTask(t.position, told)
+		task.Attempt = number
 		if task.Checkpoint = t.checkpoint; t.checkpoint != nil {
 			task.CheckpointGrant = c.grant(w.id, t.checkpoint.Shelf)
 		}
@@ -310,7 +312,7 @@ func (c *Core) adopt(w *worker, id *wire.Attempt) *try {
 		}
 		known := j.tasks[id.Task]
 		recorded := known != nil && id.Number <= known.recorded && (known.checkpoint != nil || slices.Contains(known.failedOn, w.id))
-		if !recorded && slices.Contains(j.Workers, w.id) {
+		if !recorded && (known == nil || !known.checking()) && slices.Contains(j.Workers, w.id) {
 			if _, told := w.jobs[id.Job]; !told {
 				w.jobs[id.Job] = jobKnown
 			}

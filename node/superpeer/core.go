@@ -316,28 +316,3 @@ func (c *Core) split() {
 }
 
 const gridIDLength = 8
-
-// Search answers for this grid alone.
-func (c *Core) Search(now time.Duration, q *discovery.Query, ask *wire.Search) *wire.Searched {
-	asker := discovery.Asker{Owner: peer.ID(ask.Owner), Trust: ask.Trust}
-	matches := c.index.Matches(q, asker)
-	answer := &wire.Searched{Nodes: int32(c.index.Len()), Matches: int32(len(matches)), Summaries: []*wire.Signed{c.Summary(now).Signed}}
-	if ask.Explain {
-		answer.Clauses = c.index.Count(q, asker)
-	}
-	for _, match := range limited(matches, ask.Limit) {
-		m := c.members[match.ID]
-		answer.Entries = append(answer.Entries, &wire.Entry{
-			Card: m.signedCard, Ad: m.signedAd, Super: []byte(c.cfg.Key.ID), Rank: match.Rank,
-			FreeCpus: max(0, match.Ad.GetLends().GetCpus()-cores(m.load.GetRunning())),
-		})
-	}
-	return answer
-}
-
-func limited[T any](list []T, limit int32) []T {
-	if limit == 0 {
-		return list
-	}
-	return list[:min(len(list), max(0, int(limit)))]
-}

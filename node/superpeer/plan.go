@@ -244,7 +244,7 @@ func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, 
 	ad := c.index.Ad(worker.id)
 	option := weighed.Options[slices.IndexFunc(weighed.Options, func(o sched.Option) bool { return o.Worker == g.Worker })]
 	a := &wire.Allocation{
-		Id: c.random.Uint64(), Worker: []byte(worker.id), Owner: []byte(owner), Class: cl.Id, Count: int32(g.Count),
+		Id: c.random.Uint64(), Worker: []byte(worker.id), Owner: []byte(owner), Count: int32(g.Count),
 		Resources: cl.Needs.Resources, PeriodSeconds: 4 * option.Horizon,
 	}
 	if cl.Seconds > 0 {
@@ -257,7 +257,7 @@ func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, 
 	for range g.Count {
 		b.timelines[g.Worker].Book(weighed.Need, option.Seconds)
 	}
-	return &wire.Offer{Allocation: c.cfg.Key.Sign(a), Worker: worker.card.Contact, Name: ad.Name, Speed: ad.Speed}
+	return &wire.Offer{Class: cl.Id, Allocation: c.cfg.Key.Sign(a), Worker: worker.card.Contact, Name: ad.Name, Speed: ad.Speed}
 }
 
 func (c *Core) offer(owner *member, cl *class, offer *wire.Offer, count int) {

@@ -194,7 +194,7 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 	link := stream.Link()
 	defer link.Close()
 	msg := new(wire.FromMember)
-	if link.Recv(msg) != nil {
+	if link.Recv(msg) != nil || s.vet(link.Peer, msg) != nil {
 		return
 	}
 	var current *term
@@ -231,6 +231,9 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 		})
 		if msg = new(wire.FromMember); err == nil {
 			err = link.Recv(msg)
+		}
+		if err == nil {
+			err = s.vet(link.Peer, msg)
 		}
 	}
 	s.during(current, func() {

@@ -63,6 +63,8 @@ type Batch struct {
 	Job   *Job
 	Owner *wire.Contact
 	Grant *wire.Signed
+	// Sources has the holders of the inputs that the owner does not have.
+	Sources *wire.Sources
 	// queued are the attempts not yet started, in order.
 	queued []*Attempt
 	// active counts those that have not finished.
@@ -187,7 +189,7 @@ func (c *Core) owner(contact *wire.Contact) *owner {
 func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
 	o := c.owner(contact)
 	o.connected, o.news = true, nil
-	holding := &wire.Holding{Name: c.ad.Name}
+	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox}
 	for _, key := range slices.SortedFunc(maps.Keys(o.attempts), func(a, b attemptKey) int {
 		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.round, b.round), cmp.Compare(a.task, b.task), cmp.Compare(a.number, b.number))
 	}) {
@@ -317,7 +319,7 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 	}
 	var allocation wire.Allocation
 	refusal := c.check(now, o, j, as, &allocation)
-	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, seconds: allocation.Seconds}
+	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources, seconds: allocation.Seconds}
 	b.period = time.Duration(min(max(allocation.PeriodSeconds, 0.1), 60) * float64(time.Second))
 	for _, task := range as.Tasks {
 		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
@@ -337,7 +339,7 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, refusal)
 	case unmet != "":
 		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+unmet)
-	case len(b.Blobs()) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool { return a.Task.Checkpoint != nil }):
+	case b.needsFetch():
 		c.queue, c.effects.Fetch = append(c.queue, b), append(c.effects.Fetch, b)
 	default:
 		c.queue, b.deadline = append(c.queue, b), now+b.period

@@ -87,7 +87,7 @@ func (s *stage) setUp(ctx context.Context) error {
 		if n.Memory > memory {
 			return fmt.Errorf("%s is to lend %s of memory, and this machine has %s", n.Name, n.Memory, memory)
 		}
-		m := testnet.Machine{Name: n.Name, Site: n.Site, CPUs: n.CPUs, Memory: cmp.Or(n.Memory, memory), Speed: n.Speed, Labels: n.Labels, Lies: n.Lies}
+		m := testnet.Machine{Name: n.Name, Site: n.Site, CPUs: n.CPUs, Memory: cmp.Or(n.Memory, memory), Speed: n.Speed, Labels: n.Labels, Lies: n.Lies, Guest: n.Guest}
 		m.Flags = []string{"--role=" + n.Role, fmt.Sprint("--stretch=", s.fastest/n.Speed)}
 		if policy.MaxMembers > 0 {
 			m.Flags = append(m.Flags, fmt.Sprint("--max-members=", policy.MaxMembers))

@@ -37,6 +37,7 @@ type Node struct {
 	Speed  float64
 	Labels map[string]string
 	Lies   Lies
+	Guest  bool
 	// Absent says that it is down when the run starts.
 	Absent bool
 }
@@ -141,7 +142,7 @@ func (m Machines) nodes(random *rand.Rand) []Node {
 	nodes := make([]Node, max(m.Count, 1))
 	for i := range nodes {
 		group := cmp.Or(m.Name, "node")
-		n := Node{Name: group, Group: group, Site: m.Site, Role: cmp.Or(m.Role, "auto"), Memory: m.Memory, Labels: m.Labels, Lies: m.Lies}
+		n := Node{Name: group, Group: group, Site: m.Site, Role: cmp.Or(m.Role, "auto"), Memory: m.Memory, Labels: m.Labels, Lies: m.Lies, Guest: m.Guest}
 		n.CPUs, n.Speed = int(min(math.Round(m.CPUs.draw(random, 1)), wire.MaxCPUs)), min(max(m.Speed.draw(random, 1), 0.01), 100)
 		if m.Count > 0 {
 			n.Name += strconv.Itoa(i + 1)
@@ -196,6 +197,7 @@ func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
 	for _, j := range jobs {
 		j.At += time.Duration(w.At)
 		j.Limits = job.Limits{CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust}
+		j.Limits.Safety = job.Safety{AllowGuests: w.AllowGuests, Verify: w.Verify, Security: w.Security}
 		if w.Estimates {
 			j.Limits.Estimate = job.Duration(j.Run)
 		}

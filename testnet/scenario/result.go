@@ -30,6 +30,12 @@ type Result struct {
 	Wrong      int `json:"wrong"`
 	// Reruns counts the attempts beyond each task's first.
 	Reruns int `json:"reruns"`
+	// Runs counts all that workers finished, checks too. Retracted counts final results that were withdrawn,
+	// Caught the cheats and ShutOut the honest nodes that an honest owner refuses at the end. Only the simulator counts these.
+	Runs      int `json:"runs,omitempty"`
+	Retracted int `json:"retracted,omitempty"`
+	Caught    int `json:"caught,omitempty"`
+	ShutOut   int `json:"shut_out,omitempty"`
 
 	// Elapsed is the length of the run, and Makespan from the first job's arrival to the last result.
 	Elapsed  float64 `json:"elapsed"`
@@ -212,6 +218,7 @@ func (r Result) Metrics() []Metric {
 		{"wait_p95", "s", r.Wait.P95}, {"wait_max", "s", r.Wait.Max}, {"utilisation", "", r.Utilisation},
 		{"done", "", float64(r.Done)}, {"failed", "", float64(r.Failed)}, {"unfinished", "", float64(r.Unfinished)},
 		{"wrong", "", float64(r.Wrong)}, {"reruns", "", float64(r.Reruns)}, {"grids", "", float64(len(r.Grids))},
+		{"runs", "", float64(r.Runs)}, {"retracted", "", float64(r.Retracted)}, {"caught", "", float64(r.Caught)}, {"shut_out", "", float64(r.ShutOut)},
 		{"messages", "", float64(messages)}, {"bytes", "B", float64(bytes)},
 		{"member_traffic", "B/s", traffic.Member}, {"super_traffic", "B/s", traffic.Super},
 	}

@@ -45,6 +45,8 @@ type Machines struct {
 	Labels map[string]string `yaml:"labels"`
 	Churn  *Churn            `yaml:"churn"`
 	Lies   Lies              `yaml:"lies"`
+	// Guest has them join by a public invite.
+	Guest bool `yaml:"guest"`
 }
 
 // Churn makes nodes come and go, by distributions or as the hosts of an availability trace did.
@@ -74,12 +76,15 @@ type Workload struct {
 	// Estimates tells the scheduler each job's true run time.
 	Estimates bool `yaml:"estimates"`
 
-	CPUs     int      `yaml:"cpus"`
-	Memory   job.Size `yaml:"memory"`
-	Retries  int      `yaml:"retries"`
-	Require  string   `yaml:"require"`
-	Rank     string   `yaml:"rank"`
-	MinTrust float64  `yaml:"min_trust"`
+	CPUs        int      `yaml:"cpus"`
+	Memory      job.Size `yaml:"memory"`
+	Retries     int      `yaml:"retries"`
+	Require     string   `yaml:"require"`
+	Rank        string   `yaml:"rank"`
+	MinTrust    float64  `yaml:"min_trust"`
+	AllowGuests bool     `yaml:"allow_guests"`
+	Verify      string   `yaml:"verify"`
+	Security    string   `yaml:"security"`
 
 	SWF string `yaml:"swf"`
 	// SiteLoad makes a site of each of the trace's partitions, with the slots that its own jobs would keep this busy.
@@ -121,11 +126,15 @@ type Policy struct {
 	ExchangeEvery job.Duration `yaml:"exchange_every"`
 	// CentralQueue replaces the product by a yardstick: one first-come queue for all slots, with no delays or faults.
 	CentralQueue bool `yaml:"central_queue"`
+	// BOINC checks results by BOINC's rule in place of ours.
+	BOINC bool `yaml:"boinc"`
+	// Lean plays only the owner and its opinions, in rounds, with the jobs in a row. It is for long experiments on trust.
+	Lean bool `yaml:"lean"`
 }
 
 // SimulatedOnly reports whether the policy sets something that a real node has no setting for.
 func (p Policy) SimulatedOnly() bool {
-	return p.Mapping != "" || p.ExchangeEvery != 0 || p.CentralQueue
+	return p.Mapping != "" || p.ExchangeEvery != 0 || p.CentralQueue || p.BOINC || p.Lean
 }
 
 // Limits on a scenario, well above what a machine can play.
