@@ -19,7 +19,7 @@ const batchBytes, partOverhead = 256 << 10, 128
 
 // sender writes one stream of results.
 type sender struct {
-	owner  *owner.Service
+	Parts
 	req    *apiv1.ResultsRequest
 	stream *connect.ServerStream[apiv1.ResultBatch]
 	status owner.Status
@@ -67,7 +67,7 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 		// The spec names places on this machine, so only this node's own copy counts.
 		return forward(from, err, stream, func(b *apiv1.ResultBatch) { b.Spec, b.Job = "", "" })
 	}
-	out := &sender{owner: s.Owner, req: req, stream: stream, status: status, spec: spec}
+	out := &sender{Parts: s.Parts, req: req, stream: stream, status: status, spec: spec}
 	if req.Follow || req.Index != nil {
 		for position := first; position < end && err == nil; position++ {
 			err = out.next(ctx, position, req.Logs && (req.Index != nil || status.Tasks == 1))
@@ -90,7 +90,7 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 func (s *sender) next(ctx context.Context, position int32, live bool) error {
 	// The status is read before the result, so that no change between the two is missed.
 	for fresh := false; ; fresh = !fresh {
-		stored, err := s.owner.Result(s.status.Id, position)
+		stored, err := s.Owner.Result(s.status.Id, position)
 		switch {
 		case err != nil:
 			return err
@@ -99,12 +99,12 @@ func (s *sender) next(ctx context.Context, position int32, live bool) error {
 		case !s.req.Follow:
 			return nil
 		case !fresh:
-			s.status, err = s.owner.Status(s.status.Id)
+			s.status, err = s.Owner.Status(s.status.Id)
 		case live:
 			err = s.tail(ctx, position)
 		default:
 			if err = s.flush(); err == nil {
-				err = s.owner.Await(ctx, s.status)
+				err = s.Owner.Await(ctx, s.status)
 			}
 		}
 		if err != nil {
@@ -119,13 +119,13 @@ func (s *sender) tail(ctx context.Context, position int32) error {
 	defer stop()
 	changed := make(chan error, 1)
 	go func(status owner.Status) {
-		changed <- s.owner.Await(reading, status)
+		changed <- s.Owner.Await(reading, status)
 		stop()
 	}(s.status)
 	index := s.spec.Index(int(position))
-	for live := s.owner.Live(s.status.Id)[position]; live.Attempt != nil && reading.Err() == nil; live = s.owner.Live(s.status.Id)[position] {
+	for live := s.Owner.Live(s.status.Id)[position]; live.Attempt != nil && reading.Err() == nil; live = s.Owner.Live(s.status.Id)[position] {
 		s.show(index, live.Node, live.Attempt)
-		tailed, err := s.owner.Tail(reading, live, s.shown.stdout, s.shown.stderr)
+		tailed, err := s.Owner.Tail(reading, live, s.shown.stdout, s.shown.stderr)
 		if err != nil {
 			overlay.Sleep(reading, watchEvery)
 			continue
@@ -207,7 +207,7 @@ func (s *sender) blob(index int64, b *wire.Blob, skip int64, part func(int64, []
 	if b.GetSize() <= skip {
 		return nil
 	}
-	r, err := s.owner.Open(s.status.Id, b)
+	r, err := s.Owner.Open(s.status.Id, b)
 	if err != nil {
 		return err
 	}

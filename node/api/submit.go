@@ -62,7 +62,7 @@ func takeFiles(sub *owner.Submission, stream *connect.ClientStream[apiv1.SubmitP
 		if in.Secret {
 			err = sub.AddSecret(file, from, f.Size)
 		} else {
-			err = sub.Add(file, in.Tasks, from, f.Size)
+			err = sub.Add(&wire.Input{File: file, Tasks: in.Tasks}, from, f.Size)
 		}
 		if err != nil {
 			return err

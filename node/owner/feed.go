@@ -82,10 +82,11 @@ func (j *Job) hold(retractable bool) {
 func (j *Job) awaitsTasks() bool { return j.expecting }
 
 // Feed has tasks of a step wait for workers. Unless more are expected, the job ends once they have results.
-func (c *Core) Feed(wall time.Time, id string, tasks []*Fed, expecting bool) {
+// It reports false, and takes none, if the job has ended.
+func (c *Core) Feed(wall time.Time, id string, tasks []*Fed, expecting bool) bool {
 	j := c.jobs[id]
 	if j == nil || j.ended {
-		return
+		return false
 	}
 	for _, f := range tasks {
 		j.settled[f.Position/64] &^= 1 << (f.Position % 64)
@@ -110,6 +111,7 @@ func (c *Core) Feed(wall time.Time, id string, tasks []*Fed, expecting bool) {
 	}
 	j.expecting = expecting
 	c.endIfDone(wall, j)
+	return true
 }
 
 // Withdraw takes a task back from a step, wherever it is.

@@ -38,6 +38,9 @@ type Service struct {
 	unsaved, busy chan struct{}
 	// editing makes cancels, retries and removals take turns.
 	editing sync.Mutex
+	// committing keeps commits in order, and onCommit is told of each that is on disk.
+	committing sync.Mutex
+	onCommit   func(*Commit)
 
 	mu      sync.Mutex
 	core    *Core
@@ -64,7 +67,7 @@ type line struct {
 func New(dir, name string, host *overlay.Host, db *store.Store, versions *wire.Versions, opinions Opinions, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		host: host, db: db, dir: dir, name: name, versions: versions, log: log, born: time.Now(), unsaved: make(chan struct{}, 1), busy: make(chan struct{}, 1),
-		toSuper: func(*wire.FromMember) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
+		toSuper: func(*wire.FromMember) {}, onCommit: func(*Commit) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.core = NewCore(host.ID(), opinions, func(worker peer.ID, shelf string) *wire.Signed { return host.Grant(worker, jobShelf+shelf, grantLife) })
@@ -74,13 +77,14 @@ func New(dir, name string, host *overlay.Host, db *store.Store, versions *wire.V
 		}
 		return new(wire.Empty), nil
 	})
-	return s, s.restore()
+	return s, errors.Join(s.loadHolders(), s.restore())
 }
 
 // Start links to the workers that may still hold tasks.
 func (s *Service) Start() {
 	s.tasks.Go(s.commitLoop)
 	s.tasks.Go(s.tickLoop)
+	s.tasks.Go(s.retractLoop)
 	s.do(func() {})
 }
 
@@ -127,6 +131,7 @@ func (s *Service) do(f func()) {
 		l := s.lines[d.From.Peer()]
 		s.tasks.Go(func() { s.fetch(l, d) })
 	}
+	s.serveHoldersLocked()
 	if e.Demand != nil {
 		s.toSuper(&wire.FromMember{Demand: e.Demand})
 	}
@@ -266,28 +271,36 @@ func (s *Service) commitLoop() {
 			return
 		case <-s.unsaved:
 		}
-		var commit *Commit
-		if s.do(func() { commit = s.core.Commit() }); commit == nil {
-			continue
-		}
-		ops := commitOps(commit)
-		for err := s.db.Write(ops...); err != nil; err = s.db.Write(ops...) {
-			s.do(func() { s.trouble(err) })
-			if !overlay.Sleep(s.ctx, time.Second) {
-				return
-			}
-		}
-		s.tidy(commit)
-		s.do(func() {
-			s.core.Committed(commit)
-			for _, r := range commit.Results {
-				s.notifyLocked(r.Result.Attempt.Job)
-			}
-			for _, j := range commit.Ended {
-				s.notifyLocked(j.Record.Id)
-			}
-		})
+		s.Flush()
 	}
+}
+
+// Flush returns once all that has been decided is on disk, or the node is stopping.
+func (s *Service) Flush() {
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	var commit *Commit
+	if s.do(func() { commit = s.core.Commit() }); commit == nil {
+		return
+	}
+	ops := commitOps(commit)
+	for err := s.db.Write(ops...); err != nil; err = s.db.Write(ops...) {
+		s.do(func() { s.trouble(err) })
+		if !overlay.Sleep(s.ctx, time.Second) {
+			return
+		}
+	}
+	s.tidy(commit)
+	s.do(func() {
+		s.core.Committed(commit)
+		for _, r := range commit.Results {
+			s.notifyLocked(r.Result.Attempt.Job)
+		}
+		for _, j := range commit.Ended {
+			s.notifyLocked(j.Record.Id)
+		}
+		s.onCommit(commit)
+	})
 }
 
 // troubleLife is how long a failure that is retried every second counts as going on.

@@ -57,7 +57,7 @@ func (s *Service) Status(id string) (status Status, err error) {
 				return
 			}
 		} else {
-			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running
+			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running+j.awaiting()
 			status.FinishedUnixNano, status.Cancelled, status.Remaining = 0, false, j.remaining(s.now())
 		}
 		if s.changed[id] == nil {
@@ -106,7 +106,7 @@ func (s *Service) Spec(record *wire.JobRecord) (spec *job.Spec, err error) {
 	if spec != nil {
 		return spec, nil
 	}
-	body, err := s.body(record)
+	body, err := s.Body(record)
 	if err != nil {
 		return nil, err
 	}
@@ -146,6 +146,9 @@ func (t *task) live() Live {
 	l := Live{Attempts: t.attempts}
 	if try := t.running(); try != nil {
 		l.Node, l.Started, l.Worker, l.Attempt = try.worker.name, try.started, try.worker.contact, try.id
+		if try.sealed() {
+			l.Attempt = nil
+		}
 	}
 	return l
 }

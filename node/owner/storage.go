@@ -15,6 +15,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
 )
 
@@ -55,7 +56,10 @@ func (s *Service) shelf(name string) store.Shelf {
 // Shelf finds the shelf that one of the owner's grants names.
 func (s *Service) Shelf(name string) (overlay.Shelf, bool) {
 	name, ok := strings.CutPrefix(name, jobShelf)
-	return overlay.Shelf{Shelf: s.shelf(name)}, ok
+	if !ok {
+		return overlay.Shelf{}, false
+	}
+	return s.lentShelf(name), true
 }
 
 // tidy deletes what a commit has made obsolete.
@@ -107,6 +111,7 @@ func (s *Service) restore() error {
 	if err != nil {
 		return err
 	}
+	busy := false
 	for _, record := range records {
 		if record.FinishedUnixNano != 0 && record.Secrets {
 			// The node may have died just as the job ended.
@@ -114,7 +119,8 @@ func (s *Service) restore() error {
 				return err
 			}
 		}
-		if record.FinishedUnixNano == 0 && record.Keeper == nil {
+		going := record.FinishedUnixNano == 0 && record.Keeper == nil
+		if busy = busy || going; going && record.Flow == nil {
 			j, err := s.load(record)
 			if err != nil {
 				return fmt.Errorf("loading job %s: %w", record.Id, err)
@@ -123,7 +129,7 @@ func (s *Service) restore() error {
 		}
 	}
 	return store.ScanMessages(s.db, workersKey, func(c *wire.Contact) error {
-		if len(s.core.jobs) == 0 {
+		if !busy {
 			s.core.remember(c.Peer(), nil)
 		} else {
 			s.core.Recover(c)
@@ -132,8 +138,8 @@ func (s *Service) restore() error {
 	})
 }
 
-// body reads what was submitted.
-func (s *Service) body(record *wire.JobRecord) (*wire.JobBody, error) {
+// Body reads what was submitted.
+func (s *Service) Body(record *wire.JobRecord) (*wire.JobBody, error) {
 	r, err := s.shelf(record.Id).Open(record.Body)
 	if err != nil {
 		return nil, err
@@ -145,7 +151,7 @@ func (s *Service) body(record *wire.JobRecord) (*wire.JobBody, error) {
 }
 
 func (s *Service) load(record *wire.JobRecord) (*Job, error) {
-	body, err := s.body(record)
+	body, err := s.Body(record)
 	if err != nil {
 		return nil, err
 	}
@@ -162,9 +168,11 @@ func (s *Service) load(record *wire.JobRecord) (*Job, error) {
 			return nil, err
 		}
 	}
-	return j, errors.Join(
-		store.ScanMessages(s.db, tasksKey(record.Id), func(r *wire.TaskRecord) error { j.Restore(r); return nil }),
-		s.db.Scan(givenKey(record.Id), func(_ string, id []byte) error { j.Workers = append(j.Workers, peer.ID(id)); return nil }))
+	return j, errors.Join(s.Results(record.Id, func(r *wire.TaskRecord) error { j.Restore(r); return nil }), s.loadWorkers(j))
+}
+
+func (s *Service) loadWorkers(j *Job) error {
+	return s.db.Scan(givenKey(j.Record.Id), func(_ string, id []byte) error { j.Workers = append(j.Workers, peer.ID(id)); return nil })
 }
 
 func (s *Service) purge(id string) error {
@@ -199,6 +207,19 @@ func (s *Service) Remove(id string) error {
 	return s.purge(id)
 }
 
+// ErrSecretsGone refuses to retry a job that had secrets.
+var ErrSecretsGone = errors.New("the job's secrets were deleted when it ended: submit it again")
+
+// ChangeLimits applies a JSON object with the limits to change, and gives them all in JSON.
+func ChangeLimits(limits job.Limits, changes []byte) ([]byte, error) {
+	decoder := json.NewDecoder(bytes.NewReader(changes))
+	decoder.DisallowUnknownFields()
+	if err := errors.Join(decoder.Decode(&limits), limits.Validate()); err != nil {
+		return nil, &BadJobError{err}
+	}
+	return json.Marshal(limits)
+}
+
 // Retry runs again the tasks of an ended job that did not succeed. Limits is a JSON object with those to change.
 func (s *Service) Retry(id string, limits []byte) error {
 	s.editing.Lock()
@@ -208,20 +229,14 @@ func (s *Service) Retry(id string, limits []byte) error {
 		return err
 	}
 	if record.Secrets {
-		return errors.New("the job's secrets were deleted when it ended: submit it again")
+		return ErrSecretsGone
 	}
 	if len(limits) > 0 {
 		spec, err := s.Spec(record)
 		if err != nil {
 			return err
 		}
-		changed := spec.Limits
-		decoder := json.NewDecoder(bytes.NewReader(limits))
-		decoder.DisallowUnknownFields()
-		if err := errors.Join(decoder.Decode(&changed), changed.Validate()); err != nil {
-			return &BadJobError{err}
-		}
-		if record.Limits, err = json.Marshal(changed); err != nil {
+		if record.Limits, err = ChangeLimits(spec.Limits, limits); err != nil {
 			return err
 		}
 	}

@@ -19,8 +19,15 @@ import (
 // BadJobError is a fault in what was submitted.
 type BadJobError struct{ error }
 
-// maxInputs bounds a job's input files, and maxTermsBytes the list of those that every task gets.
-const maxInputs, maxTermsBytes = 2_000_000, 32 << 20
+// BadJob marks an error as a fault in what was submitted.
+func BadJob(err error) error { return &BadJobError{err} }
+
+const (
+	// maxInputs bounds a job's input files.
+	maxInputs = 2_000_000
+	// MaxListBytes bounds the list of those that every task gets, and the list of one task's own.
+	MaxListBytes = 32 << 20
+)
 
 // Submission is a job on its way in. End it with Commit or Abort.
 type Submission struct {
@@ -40,19 +47,26 @@ func (s *Service) Submit(specJSON []byte, submitter peer.ID) (*Submission, error
 	if err != nil {
 		return nil, &BadJobError{err}
 	}
-	record := &wire.JobRecord{Id: wire.NewID(rand.IntN, idLength), Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}
-	if submitter != "" {
-		record.Submitter = []byte(submitter)
-	}
+	sub := s.Begin(&wire.JobRecord{Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}, specJSON, submitter)
+	sub.spec = spec
 	// A bad expression is said before any file is taken.
-	if _, err := NewJob(record, spec, nil); err != nil {
+	if _, err := NewJob(sub.Record, spec, nil); err != nil {
 		return nil, &BadJobError{err}
 	}
-	return &Submission{service: s, Record: record, spec: spec, body: &wire.JobBody{Spec: specJSON}, batch: s.shelf(record.Id).Batch()}, nil
+	return sub, nil
 }
 
-// Add takes an input for the tasks at the given positions, or for all. A regular file has content of the given size.
-func (sub *Submission) Add(file *wire.File, tasks []int32, content io.Reader, size int64) (err error) {
+// Begin gives a record an id, and starts to store it with its description. A flow's ends with Store in place of Commit.
+func (s *Service) Begin(record *wire.JobRecord, description []byte, submitter peer.ID) *Submission {
+	if record.Id = wire.NewID(rand.IntN, idLength); submitter != "" {
+		record.Submitter = []byte(submitter)
+	}
+	return &Submission{service: s, Record: record, body: &wire.JobBody{Spec: description}, batch: s.shelf(record.Id).Batch()}
+}
+
+// Add takes an input. A regular file has content of the given size.
+func (sub *Submission) Add(in *wire.Input, content io.Reader, size int64) (err error) {
+	file := in.File
 	if err := file.Check(); err != nil {
 		return &BadJobError{err}
 	}
@@ -67,7 +81,7 @@ func (sub *Submission) Add(file *wire.File, tasks []int32, content io.Reader, si
 			return err
 		}
 	}
-	sub.body.Inputs = append(sub.body.Inputs, &wire.Input{File: file, Tasks: tasks})
+	sub.body.Inputs = append(sub.body.Inputs, in)
 	return nil
 }
 
@@ -79,30 +93,43 @@ func (sub *Submission) mark() error {
 	return sub.service.db.Write(store.Op{Key: trashKey + sub.Record.Id, Value: []byte{}})
 }
 
-func (sub *Submission) store() (err error) {
+// Contents gives what has been taken.
+func (sub *Submission) Contents() (body *wire.JobBody, secrets []*wire.File) { return sub.body, sub.secrets }
+
+// Store returns once the submission is on disk, and ops with it.
+func (sub *Submission) Store(ops ...store.Op) (err error) {
+	if sub.Record.Secrets = len(sub.secrets) > 0; sub.Record.Secrets {
+		if err := sub.saveSecrets(); err != nil {
+			return err
+		}
+	}
 	r, data := sub.Record, wire.Marshal(sub.body)
 	r.SubmittedUnixNano, r.Order = time.Now().UnixNano(), sub.service.versions.Next()
 	if r.Body, err = sub.batch.Add(bytes.NewReader(data), int64(len(data)), nil); err != nil {
 		return err
 	}
-	return sub.batch.Commit(store.Op{Key: trashKey + r.Id}, recordOp(r))
+	return sub.batch.Commit(append(ops, store.Op{Key: trashKey + r.Id}, recordOp(r))...)
+}
+
+func newBoundedJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job, error) {
+	j, err := NewJob(record, spec, inputs)
+	if err == nil && proto.Size(j.terms) > MaxListBytes {
+		err = fmt.Errorf("%d files for every task are too many: pack them with tar", len(j.terms.Inputs))
+	}
+	return j, err
 }
 
 // Commit returns once the job is on disk, and starts it.
 func (sub *Submission) Commit() error {
-	j, err := NewJob(sub.Record, sub.spec, sub.body.Inputs)
-	if err == nil && proto.Size(j.terms) > maxTermsBytes {
-		err = fmt.Errorf("%d files for every task are too many: pack them with tar", len(j.terms.Inputs))
+	j, err := newBoundedJob(sub.Record, sub.spec, sub.body.Inputs)
+	if len(sub.secrets) > 0 && sub.spec.AllowGuests {
+		err = errors.New("secrets never go to guests: leave out --secret or --allow-guests")
 	}
 	if err != nil {
 		return &BadJobError{err}
 	}
-	if j.terms.Secrets, sub.Record.Secrets = sub.secrets, len(sub.secrets) > 0; sub.Record.Secrets {
-		if err := sub.saveSecrets(); err != nil {
-			return err
-		}
-	}
-	if err := sub.store(); err != nil {
+	j.terms.Secrets = sub.secrets
+	if err := sub.Store(); err != nil {
 		return err
 	}
 	j.Record = proto.CloneOf(sub.Record)
@@ -117,7 +144,7 @@ func (sub *Submission) KeptBy(keeper *wire.Card, id string) error {
 	}
 	sub.Record.Id, sub.Record.Keeper, sub.Record.KeeperName = id, keeper.Contact, keeper.Name
 	sub.batch = sub.service.shelf(id).Batch()
-	return sub.store()
+	return sub.Store()
 }
 
 // Abort deletes what has been taken.
