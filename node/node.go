@@ -19,6 +19,7 @@ import (
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/api"
+	"github.com/peergrid/peergrid/node/flows"
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
@@ -103,7 +104,11 @@ func (n *Node) assemble(context.Context) (err error) {
 	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, cfg.Experiment.Report, log); err != nil {
 		return err
 	}
-	if p.Owner, err = owner.New(cfg.Dir, cfg.Name, p.Host, n.db, n.versions, p.Opinions, log); err != nil {
+	jobs, err := owner.New(cfg.Dir, cfg.Name, p.Host, n.db, n.versions, p.Opinions, log)
+	if err != nil {
+		return err
+	}
+	if p.Owner, err = flows.New(jobs, n.db, n.versions, func() *wire.Ad { return p.Worker.Status().Ad }, log); err != nil {
 		return err
 	}
 	if p.Worker, err = worker.New(worker.Config{Dir: cfg.Dir, Lending: n.volunteer.lending(), Versions: n.versions, Falsify: cfg.Experiment.Result}, p.Host, n.db, log); err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/flows"
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
@@ -34,7 +35,7 @@ type Parts struct {
 	Host     *overlay.Host
 	Store    *store.Store
 	Member   *member.Member
-	Owner    *owner.Service
+	Owner    *flows.Service
 	Worker   *worker.Service
 	Opinions *opinions.Service
 	// Keeper says that the node takes other members' jobs.
