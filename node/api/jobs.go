@@ -28,8 +28,8 @@ func visible(ctx context.Context, r *wire.JobRecord) bool {
 	return submitter(ctx) == "" || submitter(ctx) == peer.ID(r.Submitter)
 }
 
-// resolve finds a job by its id, by its name (the latest of that name), or as "last".
-func (s *jobService) resolve(ctx context.Context, ref string) (owner.Status, error) {
+// resolveJob finds a job by its id, by its name (the latest of that name), or as "last".
+func (s *jobService) resolveJob(ctx context.Context, ref string) (owner.Status, error) {
 	if wire.ValidJobID(ref) {
 		if status, err := s.Owner.Status(ref); !errors.Is(err, store.ErrNotFound) && (err != nil || visible(ctx, status.JobRecord)) {
 			return status, err
@@ -60,21 +60,21 @@ func timestamp(unixNano int64) *timestamppb.Timestamp {
 
 func describeJob(s owner.Status) *apiv1.Job {
 	j := &apiv1.Job{
-		Id: s.Id, Name: s.Name, Command: s.Command, Tasks: s.Tasks, Running: int32(s.Running), Done: s.Done, Failed: s.Failed,
+		Id: remoteRef(s), Name: s.Name, Command: s.Command, Tasks: s.Tasks, Running: int32(s.Running), Done: s.Done, Failed: s.Failed,
 		Submitted: timestamp(s.SubmittedUnixNano), Finished: timestamp(s.FinishedUnixNano), Keeper: s.KeeperName,
-		Notices: s.Notices, Remaining: s.Remaining,
+		Notices: s.Notices, Remaining: s.Remaining, Reused: s.Flow.GetReused(),
 	}
 	switch rest := s.Tasks - s.Done - s.Failed; {
 	case s.Cancelled:
 		if j.State, j.Cancelled = "cancelled", rest; s.Doomed {
 			j.State = "failed"
 		}
-	case s.Ended() && s.Failed > 0:
-		j.State = "failed"
+	case s.Ended() && s.Failed > 0, s.Flow.GetBroken():
+		j.State, j.Cancelled = "failed", rest
 	case s.Ended():
 		j.State = "done"
 	case s.Running > 0 || rest < s.Tasks:
-		j.State, j.Waiting = "running", rest-j.Running
+		j.State, j.Waiting = "running", max(rest-j.Running, 0)
 	default:
 		j.State, j.Waiting = "waiting", rest
 	}
@@ -90,13 +90,13 @@ func (s *jobService) onJob(ctx context.Context, ref string,
 		return nil, err
 	}
 	if status.Keeper != nil {
-		j, err := remote(s.keeperOf(status.JobRecord), &apiv1.JobRef{Job: status.Id})
+		j, err := remote(s.keeperOf(status.JobRecord), &apiv1.JobRef{Job: remoteRef(status)})
 		return kept(status.JobRecord, j), err
 	}
 	if status, err = local(status); err != nil {
 		return nil, err
 	}
-	return describeJob(status), nil
+	return s.describe(status)
 }
 
 func (s *jobService) GetJob(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
@@ -108,7 +108,12 @@ func (s *jobService) GetJob(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job,
 func (s *jobService) Cancel(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
 	return s.onJob(ctx, req.Job,
 		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) { return k.Cancel(ctx, ref) },
-		func(status owner.Status) (owner.Status, error) { return s.Owner.Cancel(ctx, status.Id) })
+		func(status owner.Status) (owner.Status, error) {
+			if err := whole(status, "cancel"); err != nil {
+				return status, err
+			}
+			return s.Owner.Cancel(ctx, status.Id)
+		})
 }
 
 func (s *jobService) Retry(ctx context.Context, req *apiv1.RetryRequest) (*apiv1.Job, error) {
@@ -120,23 +125,29 @@ func (s *jobService) Retry(ctx context.Context, req *apiv1.RetryRequest) (*apiv1
 			if err := s.Owner.Retry(status.Id, []byte(req.Limits)); err != nil {
 				return status, err
 			}
-			return s.Owner.Status(status.Id)
+			flow, _, _ := owner.SplitStep(status.Id)
+			return s.Owner.Status(flow)
 		})
 }
 
 func (s *jobService) Remove(ctx context.Context, req *apiv1.JobRef) (*apiv1.Job, error) {
-	return s.onJob(ctx, req.Job,
-		func(k apiv1.JobServiceClient, ref *apiv1.JobRef) (*apiv1.Job, error) {
-			j, err := k.Remove(ctx, ref)
-			if connect.CodeOf(err) == connect.CodeNotFound {
-				j, err = &apiv1.Job{Id: ref.Job}, nil // The keeper's own user has removed it.
-			}
-			if err == nil {
-				err = s.Owner.Remove(ref.Job)
-			}
-			return j, err
-		},
-		func(status owner.Status) (owner.Status, error) { return status, s.Owner.Remove(status.Id) })
+	status, err := s.resolve(ctx, req.Job)
+	if err == nil {
+		err = whole(status, "remove")
+	}
+	if err != nil {
+		return nil, err
+	}
+	j := describeJob(status)
+	if status.Keeper != nil {
+		if j, err = s.keeperOf(status.JobRecord).Remove(ctx, &apiv1.JobRef{Job: status.Id}); notFound(err) {
+			j, err = &apiv1.Job{Id: status.Id}, nil // The keeper's own user has removed it.
+		}
+	}
+	if err == nil {
+		err = s.Owner.Remove(status.Id)
+	}
+	return kept(status.JobRecord, j), err
 }
 
 func (s *jobService) Jobs(ctx context.Context, _ *emptypb.Empty) (*apiv1.JobList, error) {
@@ -168,13 +179,20 @@ func (s *jobService) Jobs(ctx context.Context, _ *emptypb.Empty) (*apiv1.JobList
 func (s *jobService) Watch(ctx context.Context, req *apiv1.JobRef, stream *connect.ServerStream[apiv1.Job]) error {
 	status, err := s.resolve(ctx, req.Job)
 	if err == nil && status.Keeper != nil {
-		from, err := s.keeperOf(status.JobRecord).Watch(ctx, &apiv1.JobRef{Job: status.Id})
-		return forward(from, err, stream, func(j *apiv1.Job) { kept(status.JobRecord, j) })
+		from, err := s.keeperOf(status.JobRecord).Watch(ctx, &apiv1.JobRef{Job: remoteRef(status)})
+		return forward(from, err, stream, func(j *apiv1.Job) error {
+			kept(status.JobRecord, j)
+			return nil
+		})
 	}
 	for sent := (time.Time{}); err == nil; status, err = s.Owner.Status(status.Id) {
 		early := watchEvery - time.Since(sent)
 		if early <= 0 || status.Ended() {
-			if err := stream.Send(describeJob(status)); err != nil || status.Ended() {
+			j, err := s.describe(status)
+			if err == nil {
+				err = stream.Send(j)
+			}
+			if err != nil || status.Ended() {
 				return err
 			}
 			// A task that goes back to waiting is not announced.

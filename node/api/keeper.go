@@ -122,13 +122,15 @@ func (s *jobService) keptJobs(ctx context.Context, records []*wire.JobRecord) ma
 }
 
 // forward passes on a keeper's stream, which was opened with the given error.
-func forward[T any](from *connect.ServerStreamForClient[T], err error, to *connect.ServerStream[T], edit func(*T)) error {
+func forward[T any](from *connect.ServerStreamForClient[T], err error, to *connect.ServerStream[T], edit func(*T) error) error {
 	if err != nil {
 		return err
 	}
 	defer from.Close()
 	for from.Receive() {
-		edit(from.Msg())
+		if err := edit(from.Msg()); err != nil {
+			return err
+		}
 		if err := to.Send(from.Msg()); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/flows"
 	"github.com/peergrid/peergrid/node/owner"
 	"github.com/peergrid/peergrid/overlay"
 )
@@ -19,7 +20,7 @@ const batchBytes, partOverhead = 256 << 10, 128
 
 // sender writes one stream of results.
 type sender struct {
-	Parts
+	owner  *flows.Service
 	req    *apiv1.ResultsRequest
 	stream *connect.ServerStream[apiv1.ResultBatch]
 	status owner.Status
@@ -39,14 +40,23 @@ type shown struct {
 
 func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, stream *connect.ServerStream[apiv1.ResultBatch]) error {
 	status, err := s.resolve(ctx, req.Job)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case isFlow(status.JobRecord):
+		return errWholeFlow
+	case isStep(status.JobRecord) && status.Keeper != nil:
+		return s.keptStep(ctx, status, req, stream)
+	case isStep(status.JobRecord):
+		if status, err = s.awaitStep(ctx, status, req); err != nil || status.Tasks == 0 {
+			return err
+		}
 	}
 	spec, err := s.Owner.Spec(status.JobRecord)
 	if err != nil {
 		return err
 	}
-	first, end := max(req.From, 0), status.Tasks
+	first, end := max(req.From, 0), int32(spec.Count())
 	if req.Index != nil {
 		position, ok := spec.Position(*req.Index)
 		if !ok {
@@ -56,7 +66,7 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 	}
 	encoded, err := spec.Encode()
 	if err == nil {
-		err = stream.Send(&apiv1.ResultBatch{Spec: string(encoded), Job: status.Id})
+		err = stream.Send(&apiv1.ResultBatch{Spec: string(encoded), Job: remoteRef(status)})
 	}
 	if err != nil {
 		return err
@@ -65,16 +75,19 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 		req.Job = status.Id
 		from, err := s.keeperOf(status.JobRecord).Results(ctx, req)
 		// The spec names places on this machine, so only this node's own copy counts.
-		return forward(from, err, stream, func(b *apiv1.ResultBatch) { b.Spec, b.Job = "", "" })
+		return forward(from, err, stream, func(b *apiv1.ResultBatch) error {
+			b.Spec, b.Job = "", ""
+			return nil
+		})
 	}
-	out := &sender{Parts: s.Parts, req: req, stream: stream, status: status, spec: spec}
+	out := &sender{owner: s.Owner, req: req, stream: stream, status: status, spec: spec}
 	if req.Follow || req.Index != nil {
 		for position := first; position < end && err == nil; position++ {
 			err = out.next(ctx, position, req.Logs && (req.Index != nil || status.Tasks == 1))
 		}
 	} else {
 		err = s.Owner.Results(status.Id, func(r *wire.TaskRecord) error {
-			if position := r.Result.Attempt.Task; position >= first && owner.Counts(status.JobRecord, r) {
+			if position := r.Result.Attempt.Task; position >= first && position < end && owner.Counts(status.JobRecord, r) {
 				return out.task(position, r)
 			}
 			return nil
@@ -90,7 +103,7 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 func (s *sender) next(ctx context.Context, position int32, live bool) error {
 	// The status is read before the result, so that no change between the two is missed.
 	for fresh := false; ; fresh = !fresh {
-		stored, err := s.Owner.Result(s.status.Id, position)
+		stored, err := s.owner.Result(s.status.Id, position)
 		switch {
 		case err != nil:
 			return err
@@ -99,12 +112,12 @@ func (s *sender) next(ctx context.Context, position int32, live bool) error {
 		case !s.req.Follow:
 			return nil
 		case !fresh:
-			s.status, err = s.Owner.Status(s.status.Id)
+			s.status, err = s.owner.Status(s.status.Id)
 		case live:
 			err = s.tail(ctx, position)
 		default:
 			if err = s.flush(); err == nil {
-				err = s.Owner.Await(ctx, s.status)
+				err = s.owner.Await(ctx, s.status)
 			}
 		}
 		if err != nil {
@@ -119,13 +132,13 @@ func (s *sender) tail(ctx context.Context, position int32) error {
 	defer stop()
 	changed := make(chan error, 1)
 	go func(status owner.Status) {
-		changed <- s.Owner.Await(reading, status)
+		changed <- s.owner.Await(reading, status)
 		stop()
 	}(s.status)
 	index := s.spec.Index(int(position))
-	for live := s.Owner.Live(s.status.Id)[position]; live.Attempt != nil && reading.Err() == nil; live = s.Owner.Live(s.status.Id)[position] {
+	for live := s.owner.Live(s.status.Id)[position]; live.Attempt != nil && reading.Err() == nil; live = s.owner.Live(s.status.Id)[position] {
 		s.show(index, live.Node, live.Attempt)
-		tailed, err := s.Owner.Tail(reading, live, s.shown.stdout, s.shown.stderr)
+		tailed, err := s.owner.Tail(reading, live, s.shown.stdout, s.shown.stderr)
 		if err != nil {
 			overlay.Sleep(reading, watchEvery)
 			continue
@@ -186,7 +199,8 @@ func (s *sender) task(position int32, stored *wire.TaskRecord) error {
 	}
 	s.shown = shown{}
 	for _, f := range r.GetOutputs() {
-		if !s.req.Files {
+		// What a step passes on may be on a worker, or gone.
+		if !s.req.Files || isStep(s.status.JobRecord) && !s.status.Flow.Final && t.State == "done" {
 			break
 		}
 		file := &apiv1.File{
@@ -207,7 +221,7 @@ func (s *sender) blob(index int64, b *wire.Blob, skip int64, part func(int64, []
 	if b.GetSize() <= skip {
 		return nil
 	}
-	r, err := s.Owner.Open(s.status.Id, b)
+	r, err := s.owner.Open(s.status.Id, b)
 	if err != nil {
 		return err
 	}

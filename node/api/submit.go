@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"connectrpc.com/connect"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/internal/wire"
@@ -18,11 +19,14 @@ func (s *jobService) Submit(ctx context.Context, stream *connect.ClientStream[ap
 	if !stream.Receive() || stream.Msg().GetHeader() == nil {
 		return nil, errors.Join(stream.Err(), errOutOfOrder)
 	}
+	if err := s.Host.MaySubmit(); err != nil {
+		return nil, err
+	}
 	header := stream.Msg().GetHeader()
 	if submitter(ctx) != "" && (!s.Keeper || header.Keeper != "") {
 		return nil, errors.New("that node does not keep others' jobs: its operator can start it with --keeper")
 	}
-	sub, err := s.Owner.Submit([]byte(header.Spec), submitter(ctx))
+	in, err := s.begin(header, submitter(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -32,20 +36,45 @@ func (s *jobService) Submit(ctx context.Context, stream *connect.ClientStream[ap
 			return nil, err
 		}
 		if keeper.Contact.Peer() != s.Host.ID() {
-			return s.submitTo(ctx, keeper, sub, stream)
+			return s.submitTo(ctx, keeper, in.Submission, stream)
 		}
 	}
-	if err = takeFiles(sub, stream); err == nil {
-		err = sub.Commit()
+	if err = takeFiles(in, stream); err == nil {
+		err = in.commit()
 	}
 	if err != nil {
-		sub.Abort()
+		in.Abort()
 		return nil, err
 	}
-	return describeJob(owner.Status{JobRecord: sub.Record}), nil
+	return s.describe(owner.Status{JobRecord: in.Record})
 }
 
-func takeFiles(sub *owner.Submission, stream *connect.ClientStream[apiv1.SubmitPart]) error {
+// intake is a job or a flow on its way in.
+type intake struct {
+	*owner.Submission
+	add, addSecret func(in *wire.Input, content io.Reader, size int64) error
+	commit         func() error
+}
+
+func (s *jobService) begin(header *apiv1.SubmitHeader, from peer.ID) (*intake, error) {
+	if header.Flow != "" {
+		sub, err := s.Owner.SubmitFlow([]byte(header.Flow), header.Fresh, from)
+		if err != nil {
+			return nil, err
+		}
+		return &intake{sub.Submission, sub.Add, sub.AddSecret, sub.Commit}, nil
+	}
+	sub, err := s.Owner.Submit([]byte(header.Spec), from)
+	if err != nil {
+		return nil, err
+	}
+	addSecret := func(in *wire.Input, content io.Reader, size int64) error {
+		return sub.AddSecret(in.File, content, size)
+	}
+	return &intake{sub, sub.Add, addSecret, sub.Commit}, nil
+}
+
+func takeFiles(sub *intake, stream *connect.ClientStream[apiv1.SubmitPart]) error {
 	for stream.Receive() {
 		in := stream.Msg().GetFile()
 		f := in.GetFile()
@@ -58,13 +87,11 @@ func takeFiles(sub *owner.Submission, stream *connect.ClientStream[apiv1.SubmitP
 		if !f.Dir && len(f.Link) == 0 {
 			from = rest
 		}
-		var err error
+		add := sub.add
 		if in.Secret {
-			err = sub.AddSecret(file, from, f.Size)
-		} else {
-			err = sub.Add(&wire.Input{File: file, Tasks: in.Tasks}, from, f.Size)
+			add = sub.addSecret
 		}
-		if err != nil {
+		if err := add(&wire.Input{File: file, Tasks: in.Tasks, Group: in.Group}, from, f.Size); err != nil {
 			return err
 		}
 		if len(rest.data) > 0 {

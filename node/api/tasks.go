@@ -16,7 +16,7 @@ const tasksPerMessage = 2000
 
 // describeTask joins a task's last stored result, which may be nil, with what is going on.
 func describeTask(record *wire.JobRecord, spec *job.Spec, position int32, stored *wire.TaskRecord, live owner.Live) *apiv1.Task {
-	t := &apiv1.Task{State: "waiting", Attempts: max(stored.GetAttempts(), live.Attempts)}
+	t := &apiv1.Task{State: "waiting", Step: record.Flow.GetStep(), Attempts: max(stored.GetAttempts(), live.Attempts)}
 	t.Cpus, t.Memory, t.Disk, t.Gpus = int32(max(spec.CPUs, 1)), int64(spec.Memory), int64(spec.Disk), int32(spec.GPUs)
 	t.Index, t.Item = spec.Item(int(position))
 	switch r := stored.GetResult(); {
@@ -25,11 +25,11 @@ func describeTask(record *wire.JobRecord, spec *job.Spec, position int32, stored
 			t.State = "done"
 		}
 		t.Node, t.ExitCode, t.Reason, t.PeakMemory = stored.Node, r.ExitCode, r.Reason, r.PeakMemory
-		t.DiskUsed, t.Image = r.DiskUsed, r.Image
+		t.DiskUsed, t.Image, t.Reused = r.DiskUsed, r.Image, stored.Reused
 		t.Started, t.Finished = timestamp(r.StartedUnixNano), timestamp(r.StartedUnixNano+r.WallNanos)
 		t.Seconds, t.CpuSeconds = time.Duration(r.WallNanos).Seconds(), time.Duration(r.CpuNanos).Seconds()
-	case record.Cancelled:
-		t.State = "cancelled"
+	case record.Cancelled, isStep(record) && record.FinishedUnixNano != 0, record.Flow.GetBroken():
+		t.State, t.Reason = "cancelled", record.Flow.GetReason()
 	case live.Attempt != nil:
 		t.State, t.Node, t.Started, t.Seconds = "running", live.Node, timestamp(live.Started.UnixNano()), time.Since(live.Started).Seconds()
 	}
@@ -42,23 +42,35 @@ func (s *jobService) Tasks(ctx context.Context, req *apiv1.JobRef, stream *conne
 		return err
 	}
 	if status.Keeper != nil {
-		from, err := s.keeperOf(status.JobRecord).Tasks(ctx, &apiv1.JobRef{Job: status.Id})
-		return forward(from, err, stream, func(*apiv1.TaskList) {})
+		from, err := s.keeperOf(status.JobRecord).Tasks(ctx, &apiv1.JobRef{Job: remoteRef(status)})
+		return forward(from, err, stream, func(*apiv1.TaskList) error { return nil })
 	}
+	if !isFlow(status.JobRecord) {
+		return s.listTasks(status, stream)
+	}
+	steps, err := s.Owner.Steps(status.Id)
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = s.listTasks(steps[i], stream)
+	}
+	return err
+}
+
+func (s *jobService) listTasks(status owner.Status, stream *connect.ServerStream[apiv1.TaskList]) error {
 	spec, err := s.Owner.Spec(status.JobRecord)
 	if err != nil {
 		return err
 	}
+	end := min(status.Tasks, int32(spec.Count()))
 	live, list, next := s.Owner.Live(status.Id), new(apiv1.TaskList), int32(0)
-	// upTo lists the tasks before end, of which only the last has a stored result, if any.
-	upTo := func(end int32, last *wire.TaskRecord) error {
-		for ; next < end; next++ {
+	// upTo lists the tasks before stop, of which only the last has a stored result, if any.
+	upTo := func(stop int32, last *wire.TaskRecord) error {
+		for ; next < min(stop, end); next++ {
 			var stored *wire.TaskRecord
-			if next == end-1 {
+			if next == stop-1 {
 				stored = last
 			}
 			list.Tasks = append(list.Tasks, describeTask(status.JobRecord, spec, next, stored, live[next]))
-			if len(list.Tasks) == tasksPerMessage || next == status.Tasks-1 {
+			if len(list.Tasks) == tasksPerMessage || next == end-1 {
 				if err := stream.Send(list); err != nil {
 					return err
 				}
@@ -70,5 +82,5 @@ func (s *jobService) Tasks(ctx context.Context, req *apiv1.JobRef, stream *conne
 	if err := s.Owner.Results(status.Id, func(r *wire.TaskRecord) error { return upTo(r.Result.Attempt.Task+1, r) }); err != nil {
 		return err
 	}
-	return upTo(status.Tasks, nil)
+	return upTo(end, nil)
 }
