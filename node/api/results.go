@@ -10,6 +10,7 @@ import (
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/job/flow"
 	"github.com/peergrid/peergrid/node/flows"
 	"github.com/peergrid/peergrid/node/owner"
 	"github.com/peergrid/peergrid/overlay"
@@ -25,8 +26,10 @@ type sender struct {
 	stream *connect.ServerStream[apiv1.ResultBatch]
 	status owner.Status
 	spec   *job.Spec
-	batch  apiv1.ResultBatch
-	size   int
+	// step is set if the job is one.
+	step  *flow.Step
+	batch apiv1.ResultBatch
+	size  int
 	// shown is the output of the current task that has been sent live.
 	shown shown
 }
@@ -81,6 +84,13 @@ func (s *jobService) Results(ctx context.Context, req *apiv1.ResultsRequest, str
 		})
 	}
 	out := &sender{owner: s.Owner, req: req, stream: stream, status: status, spec: spec}
+	if isStep(status.JobRecord) {
+		f, err := s.Owner.Flow(status.JobRecord)
+		if err != nil {
+			return err
+		}
+		out.step = f.Step(status.Flow.Step)
+	}
 	if req.Follow || req.Index != nil {
 		for position := first; position < end && err == nil; position++ {
 			err = out.next(ctx, position, req.Logs && (req.Index != nil || status.Tasks == 1))
@@ -198,11 +208,7 @@ func (s *sender) task(position int32, stored *wire.TaskRecord) error {
 		}
 	}
 	s.shown = shown{}
-	for _, f := range r.GetOutputs() {
-		// What a step passes on may be on a worker, or gone.
-		if !s.req.Files || isStep(s.status.JobRecord) && !s.status.Flow.Final && t.State == "done" {
-			break
-		}
+	for _, f := range s.files(r) {
 		file := &apiv1.File{
 			Path: f.Path, Mode: f.Mode, ModifiedUnixNano: f.ModifiedUnixNano, Link: f.Link,
 			Dir: f.Blob == nil && len(f.Link) == 0, Size: f.Blob.GetSize(), Hash: f.Blob.GetHash(),
@@ -215,6 +221,17 @@ func (s *sender) task(position int32, stored *wire.TaskRecord) error {
 		}
 	}
 	return s.add(&apiv1.ResultPart{Index: t.Index, Part: &apiv1.ResultPart_Task{Task: t}}, len(t.Item))
+}
+
+// files are those to send of a result, which may be nil. What a step only passes on may be on a worker, or gone.
+func (s *sender) files(r *wire.Result) []*wire.File {
+	switch {
+	case !s.req.Files:
+		return nil
+	case s.step != nil && r.GetOutcome() == wire.Outcome_OUTCOME_DONE:
+		return flows.FinalFiles(s.step, s.spec, r)
+	}
+	return r.GetOutputs()
 }
 
 func (s *sender) blob(index int64, b *wire.Blob, skip int64, part func(int64, []byte) *apiv1.ResultPart) error {

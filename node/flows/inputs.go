@@ -37,12 +37,17 @@ func (p *plan) dataMembers(in flow.Input) []member {
 	return members
 }
 
-// membersIn finds an input's members among what one task of its source wrote.
-func membersIn(in flow.Input, from *step, result *wire.Result) (members []member) {
-	position, paths := result.Attempt.Task, make([]string, len(result.Outputs))
-	for i, f := range result.Outputs {
+func pathsOf(files []*wire.File) []string {
+	paths := make([]string, len(files))
+	for i, f := range files {
 		paths[i] = string(f.Path)
 	}
+	return paths
+}
+
+// membersIn finds an input's members among what one task of its source wrote.
+func membersIn(in flow.Input, from *step, result *wire.Result) (members []member) {
+	position, paths := result.Attempt.Task, pathsOf(result.Outputs)
 	for _, m := range flow.Members(from.spec, from.Port(in.From.Port), int(position), paths) {
 		next := member{place: in.Place(from.spec, int(position), m.Name), maker: Ref{from.number, position}}
 		for _, at := range m.Files {
