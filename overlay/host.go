@@ -73,6 +73,7 @@ type Host struct {
 	neighbours     chan *wire.Contact
 	puncher        *holepunch.Service
 	shelves        func(string) (Shelf, bool)
+	transfers      transfers
 	handlers       sync.Map // protocol.ID to func(*Stream), for streams from the node to itself
 }
 
