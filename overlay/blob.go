@@ -1,12 +1,11 @@
 package overlay
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -16,48 +15,45 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
+// Blobs move in pieces, each a chunk of a large blob or a run of small ones, and each checked as it arrives. A fetch has one
+// origin, which sends a piece itself or refers the asker to peers that it has already been asked by.
+
 const (
 	blobProtocol = "/peergrid/blob/1"
-	maxFetch     = 20_000
-	// A transfer that gets no byte for stallTimeout is resumed, on another path if there is one, up to maxResumes times in a row.
-	stallTimeout = 6 * time.Second
-	maxResumes   = 4
-	// The receiver allows only about queueDelay's worth of bytes in flight, so that a heartbeat never waits long behind them.
-	queueDelay           = 200 * time.Millisecond
-	minWindow, maxWindow = 64 << 10, 16 << 20
+	// KeptShelf, followed by a node's id, names the shelf that this node's grants of hashes are for.
+	KeptShelf = "kept/"
+	// MaxHashes bounds the hashes in one grant.
+	MaxHashes = 20_000
+	// A piece has at most maxSpans, and moves through buffers of blockSize. A blob that fits in one is small.
+	maxSpans, blockSize = 2000, 128 << 10
 )
+
+// ErrNotServed means that the holder answered, and will not send the files.
+var ErrNotServed = errors.New("the files were refused")
 
 // Shelf is a shelf as transfers use it.
 type Shelf struct {
 	store.Shelf
-	// Covers, if set, narrows a grant for the shelf to some of its blobs.
-	Covers func(hash []byte) bool
 	// Pace, if set, caps the bytes per second sent from it and fetched to it. Its burst must be at least PaceBurst.
 	Pace *rate.Limiter
+	// Covers, if set, narrows a grant for the shelf to some of its blobs.
+	Covers func(hash []byte) bool
+	// Share has a fetch to a scratch shelf draw on the peers that fetch the same, and serve them until its context ends.
+	// They need a grant from the same signer for the same files.
+	Share bool
 }
 
-func (s Shelf) paced(ctx context.Context, r io.Reader) io.Reader {
-	if s.Pace == nil || s.Pace.Limit() == rate.Inf {
-		return r
-	}
-	return pacedReader{ctx, r, s.Pace}
-}
+// transfers is what a host's fetches and the streams that it serves have in common.
+type transfers struct {
+	// extraLanes counts the lanes beyond each fetch's first.
+	extraLanes atomic.Int32
 
-// PaceBurst is the most that is read at once under a cap.
-const PaceBurst = 16 << 10
-
-type pacedReader struct {
-	ctx  context.Context
-	from io.Reader
-	pace *rate.Limiter
-}
-
-func (r pacedReader) Read(p []byte) (int, error) {
-	n, err := r.from.Read(p[:min(len(p), PaceBurst)])
-	if err == nil {
-		err = r.pace.WaitN(r.ctx, n)
-	}
-	return n, err
+	mu sync.Mutex
+	// claims has the blobs being fetched, by where they will lie, and offers those that are passed on.
+	claims map[string]*arrival
+	offers map[offerKey]*arrival
+	// crowds has, by shelf, who has been asking for what.
+	crowds map[string]*crowd
 }
 
 // Grant lets a peer fetch from one of this node's shelves.
@@ -65,227 +61,108 @@ func (h *Host) Grant(to peer.ID, shelf string, life time.Duration) *wire.Signed 
 	return h.Key.Sign(&wire.Grant{Peer: []byte(to), Shelf: shelf, ExpiresUnix: time.Now().Add(life).Unix()})
 }
 
-// ServeBlobs sends blobs to peers that show a grant. Find returns the shelf that a grant names.
-func (h *Host) ServeBlobs(find func(name string) (Shelf, bool)) {
-	h.shelves = find
-	h.Handle(blobProtocol, func(s *Stream) {
-		var ask wire.Fetch
-		if s.request(&ask) != nil {
-			return
-		}
-		shelf, err := h.granted(s.Peer, &ask)
-		if err != nil {
-			_ = writeMessage(s.raw, &wire.Reply{Error: err.Error()})
-			return
-		}
-		if writeMessage(s.raw, &wire.Reply{}) != nil || send(s, shelf, &ask) != nil {
-			s.reset()
-			return
-		}
-		// Closing with credits unread could reset the stream under the last bytes.
-		_, _ = io.Copy(io.Discard, s.in)
-	})
+// GrantKept lets a peer fetch up to MaxHashes blobs that others keep for this node.
+func (h *Host) GrantKept(to peer.ID, hashes [][]byte, life time.Duration) *wire.Signed {
+	return h.Key.Sign(&wire.Grant{Peer: []byte(to), Hashes: hashes, ExpiresUnix: time.Now().Add(life).Unix()})
 }
 
-// granted finds the shelf that a peer may fetch from, and checks that all that it asks for is there.
-func (h *Host) granted(asker peer.ID, ask *wire.Fetch) (Shelf, error) {
+// permit is a grant that has been checked.
+type permit struct {
+	signer peer.ID
+	shelf  string
+	// hashes is nil if it is for a whole shelf.
+	hashes  map[string]bool
+	expires time.Time
+}
+
+var errNoGrant = errors.New("no valid grant for them")
+
+func openGrant(signed *wire.Signed, bearer peer.ID) (*permit, error) {
 	var grant wire.Grant
-	by, err := ask.Grant.Open(&grant)
-	shelf, ok := h.shelves(grant.Shelf)
-	if err != nil || !ok || by != h.ID() || peer.ID(grant.Peer) != asker || time.Now().Unix() > grant.ExpiresUnix {
-		return shelf, errors.New("no valid grant for them")
+	signer, err := signed.Open(&grant)
+	if err != nil || peer.ID(grant.Peer) != bearer {
+		return nil, errNoGrant
 	}
-	if len(shelf.Missing(ask.Blobs)) > 0 {
-		return shelf, errors.New("they are no longer there")
+	p := &permit{signer: signer, shelf: grant.Shelf, expires: time.Unix(grant.ExpiresUnix, 0)}
+	if len(grant.Hashes) > 0 {
+		p.shelf, p.hashes = KeptShelf+signer.String(), make(map[string]bool, len(grant.Hashes))
+		for _, hash := range grant.Hashes {
+			p.hashes[string(hash)] = true
+		}
+	}
+	return p, nil
+}
+
+func (p *permit) covers(hash []byte) bool { return p.hashes == nil || p.hashes[string(hash)] }
+
+// granted finds the shelf of this node's that a permit opens. Another node's opens only what is kept for that node.
+func (h *Host) granted(p *permit) (Shelf, error) {
+	if p.signer != h.ID() && p.hashes == nil {
+		return Shelf{}, errNoGrant
+	}
+	shelf, ok := h.shelves(p.shelf)
+	if !ok {
+		return Shelf{}, errNoGrant
+	}
+	if p.hashes != nil {
+		shelf.Covers = p.covers
 	}
 	return shelf, nil
 }
 
-// copyOwn is a fetch from the node itself.
-func (h *Host) copyOwn(ctx context.Context, ask *wire.Fetch, to *store.Batch) error {
-	from, err := h.granted(h.ID(), ask)
+// Fetch puts on the shelf those of the blobs that it lacks, checking each against its hash. If the origin lacks some or sends
+// them wrong, it gets the rest and returns ErrNotServed or store.ErrCorrupt. A later fetch goes on from where a broken one stopped.
+func (h *Host) Fetch(ctx context.Context, origin *wire.Contact, grant *wire.Signed, blobs []*wire.Blob, shelf Shelf) error {
+	if blobs = shelf.Missing(blobs); len(blobs) == 0 {
+		return nil
+	}
+	p, err := openGrant(grant, h.ID())
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotServed, err)
 	}
-	for _, b := range ask.Blobs {
-		r, err := from.Open(b)
-		if err != nil {
-			return err
-		}
-		_, err = to.Add(r, b.Size, b.Hash)
-		if err := errors.Join(err, r.Close(), ctx.Err()); err != nil {
-			return err
-		}
+	if origin.Peer() == h.ID() {
+		return h.linkOwn(p, blobs, shelf)
 	}
-	return nil
-}
-
-func (h *Host) download(ctx context.Context, from *wire.Contact, ask *wire.Fetch, shelf Shelf, to *store.Batch) error {
-	t := &transfer{ctx: ctx, host: h, from: from, ask: ask}
-	defer t.close()
-	for _, b := range ask.Blobs {
-		if _, err := to.Add(shelf.paced(ctx, t), b.Size, b.Hash); err != nil {
+	var spoilt error
+	for len(blobs) > 0 {
+		f := &fetch{host: h, origin: origin, grant: grant, permit: p, progress: &progress{shelf: shelf, ended: make(chan struct{}), changed: make(chan struct{})}}
+		mine, others := f.claim(ctx, blobs)
+		if err := f.run(ctx, mine); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-func send(s *Stream, shelf Shelf, ask *wire.Fetch) error {
-	out := bufio.NewWriterSize(&creditWriter{stream: s}, minWindow)
-	skip := ask.Skip
-	for _, b := range ask.Blobs {
-		if skip >= b.Size {
-			skip -= b.Size
-			continue
+		if blobs = nil; spoilt == nil {
+			spoilt = f.spoilt
 		}
-		r, err := shelf.Open(&wire.Blob{Hash: b.Hash, Size: b.Size})
-		if err != nil {
-			return err
-		}
-		if _, err = io.CopyN(io.Discard, r, skip); err == nil {
-			_, err = io.CopyN(out, shelf.paced(s.host.ctx, r), b.Size-skip)
-		}
-		r.Close()
-		if err != nil {
-			return err
-		}
-		skip = 0
-	}
-	return out.Flush()
-}
-
-// creditWriter writes no more than the receiver has allowed.
-type creditWriter struct {
-	stream *Stream
-	used   int64 // beyond the credit given, which starts at minWindow
-}
-
-func (w *creditWriter) Write(p []byte) (written int, err error) {
-	for len(p) > 0 && err == nil {
-		_ = w.stream.raw.SetDeadline(time.Now().Add(callTimeout))
-		room := minWindow - w.used
-		if room <= 0 {
-			var credit wire.Credit
-			err = w.stream.in.message(&credit, 64)
-			w.used -= min(max(credit.Bytes, 1), maxWindow)
-			continue
-		}
-		var n int
-		n, err = w.stream.raw.Write(p[:min(int64(len(p)), room)])
-		p, written, w.used = p[n:], written+n, w.used+int64(n)
-	}
-	return written, err
-}
-
-// Fetch puts on the shelf those of the blobs that it lacks, checking each against its hash.
-func (h *Host) Fetch(ctx context.Context, from *wire.Contact, grant *wire.Signed, blobs []*wire.Blob, shelf Shelf) error {
-	batch := shelf.Batch()
-	for chunk := range slices.Chunk(shelf.Missing(blobs), maxFetch) {
-		var err error
-		if ask := (&wire.Fetch{Grant: grant, Blobs: chunk}); from.Peer() == h.ID() {
-			err = h.copyOwn(ctx, ask, batch)
-		} else {
-			err = h.download(ctx, from, ask, shelf, batch)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return batch.Commit()
-}
-
-// transfer reads the bytes of a fetch, over as many streams as that takes.
-type transfer struct {
-	ctx  context.Context
-	host *Host
-	from *wire.Contact
-	ask  *wire.Fetch
-
-	stream *Stream
-	unhook func() bool
-	// window is the bytes allowed in flight, of which owed have arrived and not been credited.
-	window, owed int64
-	credited     time.Time
-}
-
-// ErrNotServed means that the holder answered, and will not send the files.
-var ErrNotServed = errors.New("the files were refused")
-
-func (t *transfer) Read(p []byte) (n int, err error) {
-	for try := 0; ; try++ {
-		if t.stream == nil {
-			err = t.open()
-		}
-		if err == nil {
-			if n, err = t.read(p); n > 0 {
-				return n, nil
+		// What another fetch is getting is fetched here only if that one fails.
+		for _, a := range others {
+			select {
+			case <-a.ended:
+				blobs = append(blobs, a.blob)
+			case <-ctx.Done():
+				return ctx.Err()
 			}
 		}
-		t.close()
-		if errors.Is(err, ErrNotServed) || try == maxResumes || !Sleep(t.ctx, time.Duration(try)*time.Second) {
-			return 0, fmt.Errorf("transfer failed: %w", err)
+		blobs = shelf.Missing(blobs)
+	}
+	return spoilt
+}
+
+var errLacking = fmt.Errorf("%w: they are no longer there", ErrNotServed)
+
+// linkOwn is a fetch from the node itself.
+func (h *Host) linkOwn(p *permit, blobs []*wire.Blob, to Shelf) error {
+	from, err := h.granted(p)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNotServed, err)
+	}
+	var lacking error
+	batch := to.Batch()
+	for _, b := range blobs {
+		if from.Covers != nil && !from.Covers(b.Hash) || !from.Has(b) {
+			lacking = errLacking
+		} else if err := batch.Link(from.Shelf, b); err != nil {
+			return err
 		}
 	}
-}
-
-func (t *transfer) open() (err error) {
-	ctx, cancel := context.WithTimeout(t.ctx, stallTimeout)
-	defer cancel()
-	if t.stream, err = t.host.Open(ctx, t.from, blobProtocol); err != nil {
-		return err
-	}
-	t.unhook = context.AfterFunc(t.ctx, t.stream.reset)
-	t.window, t.owed, t.credited = minWindow, 0, time.Now()
-	_ = t.stream.raw.SetDeadline(time.Now().Add(stallTimeout))
-	var reply wire.Reply
-	if err = writeMessage(t.stream.raw, t.ask); err == nil {
-		err = t.stream.in.message(&reply, maxHello)
-	}
-	if err == nil && reply.Error != "" {
-		err = fmt.Errorf("%w: %s", ErrNotServed, reply.Error)
-	}
-	return err
-}
-
-func (t *transfer) read(p []byte) (int, error) {
-	_ = t.stream.raw.SetDeadline(time.Now().Add(stallTimeout))
-	n, err := t.stream.in.Read(p)
-	t.ask.Skip += int64(n)
-	if t.owed += int64(n); err != nil || t.owed < t.window/4 {
-		return n, err
-	}
-	if t.stream.upgradable() {
-		t.close()
-		return n, nil
-	}
-	// Steer the window towards what arrives in a round trip and the allowed delay.
-	rate := float64(t.owed) / max(time.Since(t.credited).Seconds(), 1e-6)
-	target := rate * (queueDelay + 2*t.host.RTT(t.stream.Peer)).Seconds()
-	next := int64(min(max(target, float64(t.window-t.owed/2), minWindow), float64(t.window+2*t.owed), maxWindow))
-	credit := t.owed + next - t.window
-	t.window, t.owed, t.credited = next, 0, time.Now()
-	if writeMessage(t.stream.raw, &wire.Credit{Bytes: credit}) != nil {
-		t.close()
-	}
-	return n, nil
-}
-
-func (t *transfer) close() {
-	if t.stream != nil {
-		t.unhook()
-		t.stream.reset()
-		t.stream = nil
-	}
-}
-
-// transfers is what a host's fetches and the streams that it serves have in common.
-type transfers struct{}
-
-// MaxHashes bounds the hashes in one grant.
-const MaxHashes = 20_000
-
-// GrantKept lets a peer fetch up to MaxHashes blobs that others keep for this node.
-func (h *Host) GrantKept(to peer.ID, hashes [][]byte, life time.Duration) *wire.Signed {
-	return h.Key.Sign(&wire.Grant{Peer: []byte(to), Hashes: hashes, ExpiresUnix: time.Now().Add(life).Unix()})
+	return errors.Join(lacking, batch.Commit())
 }

@@ -6,8 +6,10 @@ import (
 	"encoding"
 	"encoding/binary"
 	"hash"
+	"path"
 	"slices"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -130,4 +132,19 @@ func (s *Source) Among(index map[string]*Blob) (blobs []*Blob) {
 		}
 	}
 	return blobs
+}
+
+// Keeps reports whether a file stays on the worker, if a task with those output patterns succeeds and there is room.
+func (h *Handling) Keeps(patterns []string, f *File) bool {
+	if !h.GetKeepOutputs() || f.Blob == nil || f.Blob.Carried() {
+		return false
+	}
+	for i, pattern := range patterns {
+		for name := string(f.Path); slices.Contains(h.Except, int32(i)) && name != "." && name != "/"; name = path.Dir(name) {
+			if doublestar.MatchUnvalidated(pattern, name) {
+				return false
+			}
+		}
+	}
+	return true
 }

@@ -256,9 +256,7 @@ type Fetch struct {
 	// Those that it does not want to be referred to.
 	Avoid [][]byte `protobuf:"bytes,5,rep,name=avoid,proto3" json:"avoid,omitempty"`
 	// It was referred here.
-	Referred      bool    `protobuf:"varint,6,opt,name=referred,proto3" json:"referred,omitempty"`
-	Blobs         []*Blob `protobuf:"bytes,7,rep,name=blobs,proto3" json:"blobs,omitempty"`
-	Skip          int64   `protobuf:"varint,8,opt,name=skip,proto3" json:"skip,omitempty"`
+	Referred      bool `protobuf:"varint,6,opt,name=referred,proto3" json:"referred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,64 +333,6 @@ func (x *Fetch) GetReferred() bool {
 	return false
 }
 
-func (x *Fetch) GetBlobs() []*Blob {
-	if x != nil {
-		return x.Blobs
-	}
-	return nil
-}
-
-func (x *Fetch) GetSkip() int64 {
-	if x != nil {
-		return x.Skip
-	}
-	return 0
-}
-
-type Credit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Credit) Reset() {
-	*x = Credit{}
-	mi := &file_internal_wire_blob_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Credit) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Credit) ProtoMessage() {}
-
-func (x *Credit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Credit.ProtoReflect.Descriptor instead.
-func (*Credit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Credit) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
 // Served answers a Fetch. If it is empty, each span follows: a byte that is 1 if the holder has it, and then its bytes.
 type Served struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -407,7 +347,7 @@ type Served struct {
 
 func (x *Served) Reset() {
 	*x = Served{}
-	mi := &file_internal_wire_blob_proto_msgTypes[5]
+	mi := &file_internal_wire_blob_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +359,7 @@ func (x *Served) String() string {
 func (*Served) ProtoMessage() {}
 
 func (x *Served) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[5]
+	mi := &file_internal_wire_blob_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +372,7 @@ func (x *Served) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Served.ProtoReflect.Descriptor instead.
 func (*Served) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Served) GetRefusal() string {
@@ -460,14 +400,16 @@ func (x *Served) GetReferrals() []*Contact {
 type Handling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those of a task that succeeds stay on its worker, unless the result carries them.
-	KeepOutputs   bool `protobuf:"varint,1,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	KeepOutputs bool `protobuf:"varint,1,opt,name=keep_outputs,json=keepOutputs,proto3" json:"keep_outputs,omitempty"`
+	// Indexes of the task's output patterns whose files go to the owner all the same.
+	Except        []int32 `protobuf:"varint,2,rep,packed,name=except,proto3" json:"except,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handling) Reset() {
 	*x = Handling{}
-	mi := &file_internal_wire_blob_proto_msgTypes[6]
+	mi := &file_internal_wire_blob_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +421,7 @@ func (x *Handling) String() string {
 func (*Handling) ProtoMessage() {}
 
 func (x *Handling) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[6]
+	mi := &file_internal_wire_blob_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +434,7 @@ func (x *Handling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handling.ProtoReflect.Descriptor instead.
 func (*Handling) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Handling) GetKeepOutputs() bool {
@@ -500,6 +442,13 @@ func (x *Handling) GetKeepOutputs() bool {
 		return x.KeepOutputs
 	}
 	return false
+}
+
+func (x *Handling) GetExcept() []int32 {
+	if x != nil {
+		return x.Except
+	}
+	return nil
 }
 
 // Sources says where the held inputs of some tasks are to be had.
@@ -512,7 +461,7 @@ type Sources struct {
 
 func (x *Sources) Reset() {
 	*x = Sources{}
-	mi := &file_internal_wire_blob_proto_msgTypes[7]
+	mi := &file_internal_wire_blob_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +473,7 @@ func (x *Sources) String() string {
 func (*Sources) ProtoMessage() {}
 
 func (x *Sources) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[7]
+	mi := &file_internal_wire_blob_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +486,7 @@ func (x *Sources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sources.ProtoReflect.Descriptor instead.
 func (*Sources) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Sources) GetSources() []*Source {
@@ -558,7 +507,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_wire_blob_proto_msgTypes[8]
+	mi := &file_internal_wire_blob_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +519,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[8]
+	mi := &file_internal_wire_blob_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +532,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Source) GetHolder() *Contact {
@@ -611,7 +560,7 @@ type Whereabouts struct {
 
 func (x *Whereabouts) Reset() {
 	*x = Whereabouts{}
-	mi := &file_internal_wire_blob_proto_msgTypes[9]
+	mi := &file_internal_wire_blob_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +572,7 @@ func (x *Whereabouts) String() string {
 func (*Whereabouts) ProtoMessage() {}
 
 func (x *Whereabouts) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[9]
+	mi := &file_internal_wire_blob_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +585,7 @@ func (x *Whereabouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
 func (*Whereabouts) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Whereabouts) GetLost() [][]byte {
@@ -656,7 +605,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_wire_blob_proto_msgTypes[10]
+	mi := &file_internal_wire_blob_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +617,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_blob_proto_msgTypes[10]
+	mi := &file_internal_wire_blob_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +630,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_wire_blob_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_blob_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Release) GetJob() string {
@@ -711,24 +660,21 @@ const file_internal_wire_blob_proto_rawDesc = "" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06length\x18\x04 \x01(\x03R\x06length\"\x98\x02\n" +
+	"\x06length\x18\x04 \x01(\x03R\x06length\"\xd9\x01\n" +
 	"\x05Fetch\x12+\n" +
 	"\x05grant\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05grant\x12)\n" +
 	"\x05spans\x18\x02 \x03(\v2\x13.peergrid.wire.SpanR\x05spans\x12\x16\n" +
 	"\x06credit\x18\x03 \x01(\x03R\x06credit\x12.\n" +
 	"\x06sharer\x18\x04 \x01(\v2\x16.peergrid.wire.ContactR\x06sharer\x12\x14\n" +
 	"\x05avoid\x18\x05 \x03(\fR\x05avoid\x12\x1a\n" +
-	"\breferred\x18\x06 \x01(\bR\breferred\x12)\n" +
-	"\x05blobs\x18\a \x03(\v2\x13.peergrid.wire.BlobR\x05blobs\x12\x12\n" +
-	"\x04skip\x18\b \x01(\x03R\x04skip\"\x1e\n" +
-	"\x06Credit\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"l\n" +
+	"\breferred\x18\x06 \x01(\bR\breferred\"l\n" +
 	"\x06Served\x12\x18\n" +
 	"\arefusal\x18\x01 \x01(\tR\arefusal\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x124\n" +
-	"\treferrals\x18\x03 \x03(\v2\x16.peergrid.wire.ContactR\treferrals\"-\n" +
+	"\treferrals\x18\x03 \x03(\v2\x16.peergrid.wire.ContactR\treferrals\"E\n" +
 	"\bHandling\x12!\n" +
-	"\fkeep_outputs\x18\x01 \x01(\bR\vkeepOutputs\":\n" +
+	"\fkeep_outputs\x18\x01 \x01(\bR\vkeepOutputs\x12\x16\n" +
+	"\x06except\x18\x02 \x03(\x05R\x06except\":\n" +
 	"\aSources\x12/\n" +
 	"\asources\x18\x01 \x03(\v2\x15.peergrid.wire.SourceR\asources\"e\n" +
 	"\x06Source\x12.\n" +
@@ -751,36 +697,34 @@ func file_internal_wire_blob_proto_rawDescGZIP() []byte {
 	return file_internal_wire_blob_proto_rawDescData
 }
 
-var file_internal_wire_blob_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_internal_wire_blob_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_wire_blob_proto_goTypes = []any{
 	(*Blob)(nil),        // 0: peergrid.wire.Blob
 	(*Grant)(nil),       // 1: peergrid.wire.Grant
 	(*Span)(nil),        // 2: peergrid.wire.Span
 	(*Fetch)(nil),       // 3: peergrid.wire.Fetch
-	(*Credit)(nil),      // 4: peergrid.wire.Credit
-	(*Served)(nil),      // 5: peergrid.wire.Served
-	(*Handling)(nil),    // 6: peergrid.wire.Handling
-	(*Sources)(nil),     // 7: peergrid.wire.Sources
-	(*Source)(nil),      // 8: peergrid.wire.Source
-	(*Whereabouts)(nil), // 9: peergrid.wire.Whereabouts
-	(*Release)(nil),     // 10: peergrid.wire.Release
-	(*Signed)(nil),      // 11: peergrid.wire.Signed
-	(*Contact)(nil),     // 12: peergrid.wire.Contact
+	(*Served)(nil),      // 4: peergrid.wire.Served
+	(*Handling)(nil),    // 5: peergrid.wire.Handling
+	(*Sources)(nil),     // 6: peergrid.wire.Sources
+	(*Source)(nil),      // 7: peergrid.wire.Source
+	(*Whereabouts)(nil), // 8: peergrid.wire.Whereabouts
+	(*Release)(nil),     // 9: peergrid.wire.Release
+	(*Signed)(nil),      // 10: peergrid.wire.Signed
+	(*Contact)(nil),     // 11: peergrid.wire.Contact
 }
 var file_internal_wire_blob_proto_depIdxs = []int32{
-	11, // 0: peergrid.wire.Fetch.grant:type_name -> peergrid.wire.Signed
+	10, // 0: peergrid.wire.Fetch.grant:type_name -> peergrid.wire.Signed
 	2,  // 1: peergrid.wire.Fetch.spans:type_name -> peergrid.wire.Span
-	12, // 2: peergrid.wire.Fetch.sharer:type_name -> peergrid.wire.Contact
-	0,  // 3: peergrid.wire.Fetch.blobs:type_name -> peergrid.wire.Blob
-	12, // 4: peergrid.wire.Served.referrals:type_name -> peergrid.wire.Contact
-	8,  // 5: peergrid.wire.Sources.sources:type_name -> peergrid.wire.Source
-	12, // 6: peergrid.wire.Source.holder:type_name -> peergrid.wire.Contact
-	11, // 7: peergrid.wire.Source.grant:type_name -> peergrid.wire.Signed
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 2: peergrid.wire.Fetch.sharer:type_name -> peergrid.wire.Contact
+	11, // 3: peergrid.wire.Served.referrals:type_name -> peergrid.wire.Contact
+	7,  // 4: peergrid.wire.Sources.sources:type_name -> peergrid.wire.Source
+	11, // 5: peergrid.wire.Source.holder:type_name -> peergrid.wire.Contact
+	10, // 6: peergrid.wire.Source.grant:type_name -> peergrid.wire.Signed
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_blob_proto_init() }
@@ -795,7 +739,7 @@ func file_internal_wire_blob_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_blob_proto_rawDesc), len(file_internal_wire_blob_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -65,8 +65,11 @@ type rescue struct {
 	blobs []*wire.Blob
 }
 
-// KeepOutputs has the outputs of tasks that succeed stay on their workers, if there is room. Call it before the job is added.
-func (j *Job) KeepOutputs() { j.terms.Handling = &wire.Handling{KeepOutputs: true} }
+// KeepOutputs has the outputs of tasks that succeed stay on their workers, if there is room. The files that match
+// the output patterns with the given indexes still come to the owner. Call it before the job is added.
+func (j *Job) KeepOutputs(except ...int32) {
+	j.terms.Handling = &wire.Handling{KeepOutputs: true, Except: except}
+}
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {
 	if *m == nil {
@@ -204,14 +207,22 @@ func (c *Core) locate(w *worker, j *Job, as *wire.Assignment) {
 // toFetch lists the blobs of a result that the owner must have before the result counts. It takes the worker's word for
 // holding one only where the job asked for that.
 func (c *Core) toFetch(t *try, result *wire.Result) (blobs []*wire.Blob) {
-	w, may := t.worker, t.job.terms.Handling.GetKeepOutputs() && result.Outcome == wire.Outcome_OUTCOME_DONE
+	w, handling, kept := t.worker, t.job.terms.Handling, map[*wire.Blob]bool{}
+	var patterns []string
+	if len(handling.GetExcept()) > 0 {
+		patterns = t.job.wireTask(t.id.Task, t.id.Number).Outputs
+	}
+	for _, f := range result.Outputs {
+		if result.Outcome == wire.Outcome_OUTCOME_DONE && peer.ID(f.GetBlob().GetHolder()) == w.id && handling.Keeps(patterns, f) {
+			kept[f.Blob] = true
+		}
+	}
+	if len(kept) > 0 && c.noteKeeper(t.id.Job, w.contact) {
+		c.newKeepers = append(c.newKeepers, Given{t.id.Job, w.id})
+	}
 	for _, b := range result.Blobs() {
-		if !may || peer.ID(b.Holder) != w.id || b.Carried() || b == result.Stdout || b == result.Stderr {
-			if blobs = append(blobs, b); b.Held() {
-				b.Holder = nil
-			}
-		} else if c.noteKeeper(t.id.Job, w.contact) {
-			c.newKeepers = append(c.newKeepers, Given{t.id.Job, w.id})
+		if !kept[b] {
+			b.Holder, blobs = nil, append(blobs, b)
 		}
 	}
 	return blobs

@@ -34,6 +34,10 @@ type cache struct {
 	limit, used int64
 	entries     map[string]*cached // by path
 	idle        list.List          // of *cached, oldest first
+	// resting has the leases that nothing is using, oldest first, and kept has those of outputs, which take keptBytes.
+	resting   list.List
+	kept      map[keptKey]*lease
+	keptBytes int64
 }
 
 type cached struct {
@@ -46,7 +50,7 @@ type cached struct {
 }
 
 func newCache(db *store.Store, dir string) *cache {
-	return &cache{db: db, dir: dir, entries: map[string]*cached{}}
+	return &cache{db: db, dir: dir, entries: map[string]*cached{}, kept: map[keptKey]*lease{}}
 }
 
 func (c *cache) shelf(owner peer.ID) store.Shelf {
@@ -57,66 +61,102 @@ func (c *cache) setLimit(limit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.limit = limit
-	c.evictLocked(func(*cached) bool { return c.used > c.limit })
+	c.squeezeLocked()
 }
 
-// pin makes room for blobs, and keeps them from being evicted until unpin is called.
-func (c *cache) pin(owner peer.ID, blobs []*wire.Blob) (unpin func(), err error) {
+func (c *cache) blocks(b *wire.Blob) int64 { return (min(b.Size, c.limit)/diskBlock + 1) * diskBlock }
+
+func (c *cache) pinLocked(owner peer.ID, blobs []*wire.Blob) (pinned []*cached) {
 	shelf := c.shelf(owner)
-	var pinned []*cached
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for _, b := range blobs {
 		if b.Carried() {
 			continue
 		}
-		e := c.entries[shelf.Path(b)]
+		path := shelf.Path(b)
+		e := c.entries[path]
 		if e == nil {
-			e = &cached{path: shelf.Path(b)}
-			c.entries[e.path] = e
+			e = &cached{path: path}
+			c.entries[path] = e
 		}
 		if e.place != nil {
 			c.idle.Remove(e.place)
 		}
-		size := max(e.size, (min(b.Size, c.limit)/diskBlock+1)*diskBlock)
+		size := max(e.size, c.blocks(b))
 		e.pins, e.place, e.size, c.used, pinned = e.pins+1, nil, size, c.used+size-e.size, append(pinned, e)
 	}
-	release := func() {
-		for _, e := range pinned {
-			if e.pins--; e.pins == 0 {
-				e.place, e.since = c.idle.PushBack(e), time.Now()
-			}
+	return pinned
+}
+
+func (c *cache) unpinLocked(pinned []*cached) {
+	for _, e := range pinned {
+		if e.pins--; e.pins == 0 {
+			e.place, e.since = c.idle.PushBack(e), time.Now()
 		}
-		c.evictLocked(func(*cached) bool { return c.used > c.limit || c.idle.Len() > maxIdle })
 	}
-	if c.evictLocked(func(*cached) bool { return c.used > c.limit }); c.used > c.limit {
-		release()
+}
+
+// admitLocked pins blobs if room can be made for them.
+func (c *cache) admitLocked(owner peer.ID, blobs []*wire.Blob) ([]*cached, error) {
+	pinned := c.pinLocked(owner, blobs)
+	if c.squeezeLocked(); c.used > c.limit {
+		c.unpinLocked(pinned)
+		c.squeezeLocked()
 		return nil, errCacheFull
+	}
+	return pinned, nil
+}
+
+// pin makes room for blobs, and keeps them from being evicted until unpin is called.
+func (c *cache) pin(owner peer.ID, blobs []*wire.Blob) (unpin func(), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pinned, err := c.admitLocked(owner, blobs)
+	if err != nil {
+		return nil, err
 	}
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		release()
+		c.unpinLocked(pinned)
+		c.evictLocked(func(*cached) bool { return c.used > c.limit || c.idle.Len() > maxIdle })
 	}, nil
+}
+
+// squeezeLocked gets under the cap if it can: by evicting what is idle, then shared inputs at rest, and last what is kept.
+func (c *cache) squeezeLocked() {
+	over := func() bool {
+		c.evictLocked(func(*cached) bool { return c.used > c.limit })
+		return c.used > c.limit
+	}
+	for kept := false; over() && c.resting.Len() > 0; kept = true {
+		c.breakLocked(func(l *lease) bool { return (kept || l.key == nil) && over() })
+	}
 }
 
 // expire evicts what has long gone unused, and all that is unused if the disk is getting full.
 func (c *cache) expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.idle.Len() > 0 {
+	if c.idle.Len()+c.resting.Len() > 0 {
 		tight := c.db.Room(4*store.Reserve) != nil
-		c.evictLocked(func(e *cached) bool { return tight || time.Since(e.since) > cacheLife })
+		c.breakLocked(func(l *lease) bool { return tight || time.Since(l.since) > Keep })
+		c.evictLocked(func(e *cached) bool { return tight || time.Since(e.since) > cacheLife || c.idle.Len() > maxIdle })
 	}
 }
 
 func (c *cache) evictLocked(while func(*cached) bool) {
 	for c.idle.Len() > 0 && while(c.idle.Front().Value.(*cached)) {
-		e := c.idle.Remove(c.idle.Front()).(*cached)
-		os.Remove(e.path)
-		delete(c.entries, e.path)
-		c.used -= e.size
+		c.removeLocked(c.idle.Front().Value.(*cached))
 	}
+}
+
+func (c *cache) removeLocked(e *cached) {
+	c.idle.Remove(e.place)
+	if os.Remove(e.path) != nil {
+		os.Remove(e.path + store.PartSuffix)
+	}
+	delete(c.entries, e.path)
+	c.used -= e.size
 }
 
 // maxCompiled bounds the WASI modules kept in compiled form.

@@ -1,9 +1,6 @@
 package worker
 
 import (
-	"errors"
-	"io/fs"
-	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -81,39 +78,4 @@ func (s *Service) saveGiven() {
 	if unsaved {
 		_ = s.db.Write(store.Op{Key: givenKey, Value: data}) // It is only a tally, and the next one includes this.
 	}
-}
-
-// needsFetch reports whether the batch has any inputs.
-func (b *Batch) needsFetch() bool {
-	return len(b.Job.Terms.Inputs) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool { return len(a.Task.Inputs) > 0 || a.Task.Checkpoint != nil })
-}
-
-// fetchLocked gets a batch's inputs into the cache, and holds them there until the batch is released.
-func (s *Service) fetchLocked(b *Batch) {
-	y, wanted := s.yardLocked(b.Job), []parcel{{b.Grant, b.Blobs()}}
-	for _, a := range b.queued {
-		if a.Task.Checkpoint != nil {
-			wanted = append(wanted, parcel{a.Task.CheckpointGrant, a.Task.Checkpoint.Blobs()})
-		}
-	}
-	var all []*wire.Blob
-	for _, p := range wanted {
-		all = append(all, p.blobs...)
-	}
-	unpin, err := s.cache.pin(b.Job.key.owner, all)
-	if err == nil && b.active > 0 {
-		s.pins[b] = unpin
-	} else if err == nil {
-		unpin()
-		return
-	}
-	y.users.Add(1)
-	s.tasks.Go(func() {
-		defer y.users.Done()
-		if err == nil {
-			err = y.fetch(b.Owner, wanted)
-		}
-		var onDisk *fs.PathError
-		s.do(func() { s.core.Fetched(s.now(), b, err, errors.Is(err, store.ErrDiskFull) || errors.As(err, &onDisk)) })
-	})
 }

@@ -20,7 +20,7 @@ import (
 
 const (
 	// ReleaseProtocol takes an owner's word that a job's outputs need no longer be kept.
-	ReleaseProtocol = "/peergrid/release/1"
+	ReleaseProtocol = "/peergrid/blob-release/1"
 
 	outboxShelf = "outbox/"
 	resultsKey  = "result/"
@@ -34,14 +34,24 @@ func (a *Attempt) name() string { return attemptName(a.Owner(), a.ID) }
 
 func (s *Service) outbox(name string) string { return filepath.Join(s.cfg.Dir, "outbox", name) }
 
-// Shelf finds the shelf that one of the worker's grants names.
+// Shelf finds the shelf that a grant names: an attempt's, or the one with what is kept for an owner.
 func (s *Service) Shelf(name string) (overlay.Shelf, bool) {
+	if text, ok := strings.CutPrefix(name, overlay.KeptShelf); ok {
+		owner, err := peer.Decode(text)
+		return overlay.Shelf{Shelf: s.cache.shelf(owner), Pace: s.pace}, err == nil
+	}
 	name, ok := strings.CutPrefix(name, outboxShelf)
 	return overlay.Shelf{Shelf: s.db.Scratch(s.outbox(name)), Pace: s.pace}, ok
 }
 
-// restore loads the stored results, and deletes the files of all else.
+func (s *Service) serveRelease(_ context.Context, owner peer.ID, ask *wire.Release) (*wire.Empty, error) {
+	s.cache.release(keptKey{owner, ask.Job})
+	return new(wire.Empty), nil
+}
+
+// restore opens the outbox: it loads the stored results, and deletes the files of all else.
 func (s *Service) restore() error {
+	overlay.Serve(s.host, ReleaseProtocol, s.serveRelease)
 	kept := map[string]bool{}
 	err := store.ScanMessages(s.db, resultsKey, func(r *wire.KeptResult) error {
 		kept[s.core.Restore(s.now(), r).name()] = true

@@ -133,6 +133,7 @@ func (r *run) execute() *wire.Result {
 		return &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: clean(err.Error())}
 	}
 	if r.spilled {
+		r.keepOutputs(result)
 		// A kept result outlasts any expiry date, so its grant ends with its shelf instead.
 		result.Grant = r.service.host.Grant(r.attempt.Batch.Owner.Peer(), outboxShelf+r.name(), century)
 	}
@@ -141,6 +142,22 @@ func (r *run) execute() *wire.Result {
 	}
 	result.Reason = clean(result.Reason)
 	return result
+}
+
+// keepOutputs takes a task's outputs from the outbox into the cache, if its job asks for that and there is room.
+func (r *run) keepOutputs(result *wire.Result) {
+	j := r.attempt.Batch.Job
+	var blobs []*wire.Blob
+	for _, f := range result.Outputs {
+		if result.Outcome == wire.Outcome_OUTCOME_DONE && j.Terms.Handling.Keeps(r.attempt.Task.Outputs, f) {
+			blobs = append(blobs, f.Blob)
+		}
+	}
+	if len(blobs) > 0 && r.service.cache.keep(keptKey{j.key.owner, j.key.id}, r.outbox(), blobs) {
+		for _, b := range blobs {
+			b.Holder = []byte(r.service.host.ID())
+		}
+	}
 }
 
 // clean makes a reason fit to send. It may quote file names and output, which are any bytes.

@@ -11,9 +11,7 @@ import (
 	"sync"
 
 	"github.com/peergrid/peergrid/internal/store"
-	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/sandbox"
-	"github.com/peergrid/peergrid/overlay"
 )
 
 // yard is all that one job has on this machine: its sandboxes and its tasks' directories.
@@ -25,8 +23,12 @@ type yard struct {
 	cancel  context.CancelFunc
 	// users counts the fetches and runs under way.
 	users sync.WaitGroup
-	// fetching makes batches take turns, so that shared inputs come once. Opening does the same for pulling an image.
-	fetching, opening sync.Mutex
+	// opening makes tasks take turns, so that an image is pulled once, and sharing does the same for batches and the shared inputs.
+	opening, sharing sync.Mutex
+	// shared holds those in the cache, once they are all there.
+	shared *lease
+	// turns bounds the fetches under way.
+	turns chan struct{}
 
 	mu sync.Mutex
 	// boxes has one, unless the job's image was pinned or the volunteer's terms changed meanwhile.
@@ -47,28 +49,11 @@ func (s *Service) yardLocked(j *Job) *yard {
 	y := s.yards[j]
 	if y == nil {
 		s.yardsMade++
-		y = &yard{service: s, dir: filepath.Join(s.cfg.Dir, "work", fmt.Sprint(s.yardsMade)), inputs: s.cache.shelf(j.key.owner)}
+		y = &yard{service: s, dir: filepath.Join(s.cfg.Dir, "work", fmt.Sprint(s.yardsMade)), inputs: s.cache.shelf(j.key.owner), turns: make(chan struct{}, maxFetches)}
 		y.ctx, y.cancel = context.WithCancel(s.ctx)
 		s.yards[j] = y
 	}
 	return y
-}
-
-// parcel is blobs that one grant covers.
-type parcel struct {
-	grant *wire.Signed
-	blobs []*wire.Blob
-}
-
-func (y *yard) fetch(owner *wire.Contact, parcels []parcel) error {
-	y.fetching.Lock()
-	defer y.fetching.Unlock()
-	for _, p := range parcels {
-		if err := y.service.host.Fetch(y.ctx, owner, p.grant, p.blobs, overlay.Shelf{Shelf: y.inputs, Pace: y.service.pace}); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func sameReach(a, b sandbox.Config) bool {
@@ -159,6 +144,7 @@ func (y *yard) close() {
 			y.service.log.Warn("closing a sandbox", "error", err)
 		}
 	}
+	y.service.cache.end(y.shared)
 	y.service.cache.trimCompiled()
 	for _, w := range y.spare {
 		w.root.Close()
