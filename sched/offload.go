@@ -19,20 +19,9 @@ func (c Class) Backlog(workers []*Timeline, capacity []Resources) Backlog {
 	b := Backlog{Count: c.Count, Next: math.Inf(1)}
 	for _, o := range c.Options {
 		b.Next = min(b.Next, workers[o.Worker].Start(c.Need)+o.Setup+o.Seconds)
-		b.Rate += float64(c.Need.timesIn(capacity[o.Worker])) / o.Seconds
+		b.Rate += float64(c.Need.TimesIn(capacity[o.Worker])) / o.Seconds
 	}
 	return b
-}
-
-func (r Resources) timesIn(room Resources) int64 {
-	return min(room.CPUs/max(1, r.CPUs), share(room.Memory, r.Memory), share(room.Disk, r.Disk), share(room.GPUs, r.GPUs))
-}
-
-func share(room, need int64) int64 {
-	if need == 0 {
-		return math.MaxInt64
-	}
-	return room / need
 }
 
 // Offloadable is how many of the tasks would complete sooner on a grid that needs the given time

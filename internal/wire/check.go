@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"time"
 )
 
 // MaxPath bounds the path of a file in a task.
@@ -83,3 +84,9 @@ func (r *Resources) Amount() struct{ CPUs, Memory, Disk, GPUs int64 } {
 
 // MaxSecrets bounds the bytes of a job's secrets together.
 const MaxSecrets = 1 << 20
+
+// MaxReservations bounds those on one worker, and MaxUses the owners whose use a worker remembers.
+const MaxReservations, MaxUses = 256, 256
+
+// A reservation lasts for at most MaxReserved, and ends within MaxAhead.
+const MaxReserved, MaxAhead = 14 * 24 * time.Hour, 365 * 24 * time.Hour

@@ -502,8 +502,9 @@ type Allocation struct {
 	Seconds   float64    `protobuf:"fixed64,7,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	// Tasks that are ready and have not started after this long go back to the owner.
 	PeriodSeconds float64 `protobuf:"fixed64,8,opt,name=period_seconds,json=periodSeconds,proto3" json:"period_seconds,omitempty"`
-	// The service level granted, as in Needs.
-	Qos           string `protobuf:"bytes,9,opt,name=qos,proto3" json:"qos,omitempty"`
+	// Whether the tasks are safe from eviction, and whether they may evict those that are not.
+	Firm          bool `protobuf:"varint,9,opt,name=firm,proto3" json:"firm,omitempty"`
+	Evicts        bool `protobuf:"varint,10,opt,name=evicts,proto3" json:"evicts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -587,11 +588,18 @@ func (x *Allocation) GetPeriodSeconds() float64 {
 	return 0
 }
 
-func (x *Allocation) GetQos() string {
+func (x *Allocation) GetFirm() bool {
 	if x != nil {
-		return x.Qos
+		return x.Firm
 	}
-	return ""
+	return false
+}
+
+func (x *Allocation) GetEvicts() bool {
+	if x != nil {
+		return x.Evicts
+	}
+	return false
 }
 
 // Offer carries an allocation to its owner.
@@ -1441,7 +1449,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\aclasses\x18\x01 \x03(\v2\x14.peergrid.wire.ClassR\aclasses\x12\x1f\n" +
 	"\voffers_seen\x18\x02 \x01(\x04R\n" +
 	"offersSeen\x12\x1a\n" +
-	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\xeb\x01\n" +
+	"\bdeclined\x18\x03 \x03(\x04R\bdeclined\"\x85\x02\n" +
 	"\n" +
 	"Allocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
@@ -1450,8 +1458,10 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x05count\x18\x05 \x01(\x05R\x05count\x126\n" +
 	"\tresources\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\aseconds\x18\a \x01(\x01R\aseconds\x12%\n" +
-	"\x0eperiod_seconds\x18\b \x01(\x01R\rperiodSeconds\x12\x10\n" +
-	"\x03qos\x18\t \x01(\tR\x03qos\"\xae\x01\n" +
+	"\x0eperiod_seconds\x18\b \x01(\x01R\rperiodSeconds\x12\x12\n" +
+	"\x04firm\x18\t \x01(\bR\x04firm\x12\x16\n" +
+	"\x06evicts\x18\n" +
+	" \x01(\bR\x06evicts\"\xae\x01\n" +
 	"\x05Offer\x12\x14\n" +
 	"\x05class\x18\x0f \x01(\x04R\x05class\x125\n" +
 	"\n" +

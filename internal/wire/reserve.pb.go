@@ -347,59 +347,6 @@ func (x *Muster) GetPatienceSeconds() float64 {
 	return 0
 }
 
-// Mustered says that a worker holds room for all that it was sent in a turn.
-type Mustered struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Turn          uint64                 `protobuf:"varint,2,opt,name=turn,proto3" json:"turn,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Mustered) Reset() {
-	*x = Mustered{}
-	mi := &file_internal_wire_reserve_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Mustered) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Mustered) ProtoMessage() {}
-
-func (x *Mustered) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_reserve_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Mustered.ProtoReflect.Descriptor instead.
-func (*Mustered) Descriptor() ([]byte, []int) {
-	return file_internal_wire_reserve_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Mustered) GetJob() string {
-	if x != nil {
-		return x.Job
-	}
-	return ""
-}
-
-func (x *Mustered) GetTurn() uint64 {
-	if x != nil {
-		return x.Turn
-	}
-	return 0
-}
-
 type Launch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Turn  uint64                 `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
@@ -411,7 +358,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_internal_wire_reserve_proto_msgTypes[6]
+	mi := &file_internal_wire_reserve_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +370,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_reserve_proto_msgTypes[6]
+	mi := &file_internal_wire_reserve_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +383,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_reserve_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_reserve_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Launch) GetTurn() uint64 {
@@ -479,10 +426,7 @@ const file_internal_wire_reserve_proto_rawDesc = "" +
 	"\x06Muster\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12.\n" +
 	"\x13submitted_unix_nano\x18\x02 \x01(\x03R\x11submittedUnixNano\x12)\n" +
-	"\x10patience_seconds\x18\x03 \x01(\x01R\x0fpatienceSeconds\"0\n" +
-	"\bMustered\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\x12\x12\n" +
-	"\x04turn\x18\x02 \x01(\x04R\x04turn\".\n" +
+	"\x10patience_seconds\x18\x03 \x01(\x01R\x0fpatienceSeconds\".\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03envB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
@@ -499,22 +443,21 @@ func file_internal_wire_reserve_proto_rawDescGZIP() []byte {
 	return file_internal_wire_reserve_proto_rawDescData
 }
 
-var file_internal_wire_reserve_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_wire_reserve_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_internal_wire_reserve_proto_goTypes = []any{
 	(*Reserve)(nil),      // 0: peergrid.wire.Reserve
 	(*Reserved)(nil),     // 1: peergrid.wire.Reserved
 	(*Reservation)(nil),  // 2: peergrid.wire.Reservation
 	(*Reservations)(nil), // 3: peergrid.wire.Reservations
 	(*Muster)(nil),       // 4: peergrid.wire.Muster
-	(*Mustered)(nil),     // 5: peergrid.wire.Mustered
-	(*Launch)(nil),       // 6: peergrid.wire.Launch
-	(*Needs)(nil),        // 7: peergrid.wire.Needs
-	(*Contact)(nil),      // 8: peergrid.wire.Contact
+	(*Launch)(nil),       // 5: peergrid.wire.Launch
+	(*Needs)(nil),        // 6: peergrid.wire.Needs
+	(*Contact)(nil),      // 7: peergrid.wire.Contact
 }
 var file_internal_wire_reserve_proto_depIdxs = []int32{
-	7, // 0: peergrid.wire.Reserve.needs:type_name -> peergrid.wire.Needs
-	7, // 1: peergrid.wire.Reservation.needs:type_name -> peergrid.wire.Needs
-	8, // 2: peergrid.wire.Reservation.with:type_name -> peergrid.wire.Contact
+	6, // 0: peergrid.wire.Reserve.needs:type_name -> peergrid.wire.Needs
+	6, // 1: peergrid.wire.Reservation.needs:type_name -> peergrid.wire.Needs
+	7, // 2: peergrid.wire.Reservation.with:type_name -> peergrid.wire.Contact
 	2, // 3: peergrid.wire.Reservations.list:type_name -> peergrid.wire.Reservation
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
@@ -536,7 +479,7 @@ func file_internal_wire_reserve_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_reserve_proto_rawDesc), len(file_internal_wire_reserve_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

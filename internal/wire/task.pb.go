@@ -684,9 +684,11 @@ type FromOwner struct {
 	// The owner's name, in the first message.
 	Name string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	// Reservations to give up, and then those to book.
-	Release       []string   `protobuf:"bytes,7,rep,name=release,proto3" json:"release,omitempty"`
-	Reserve       []*Reserve `protobuf:"bytes,8,rep,name=reserve,proto3" json:"reserve,omitempty"`
-	Launch        []*Launch  `protobuf:"bytes,9,rep,name=launch,proto3" json:"launch,omitempty"`
+	Release []string   `protobuf:"bytes,7,rep,name=release,proto3" json:"release,omitempty"`
+	Reserve []*Reserve `protobuf:"bytes,8,rep,name=reserve,proto3" json:"reserve,omitempty"`
+	Launch  []*Launch  `protobuf:"bytes,9,rep,name=launch,proto3" json:"launch,omitempty"`
+	// The turns of gangs that are running, for which the worker is to say that it is there.
+	RollCall      []uint64 `protobuf:"varint,10,rep,packed,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +782,13 @@ func (x *FromOwner) GetReserve() []*Reserve {
 func (x *FromOwner) GetLaunch() []*Launch {
 	if x != nil {
 		return x.Launch
+	}
+	return nil
+}
+
+func (x *FromOwner) GetRollCall() []uint64 {
+	if x != nil {
+		return x.RollCall
 	}
 	return nil
 }
@@ -1038,9 +1047,10 @@ type FromWorker struct {
 	// The worker is shutting down, and has stopped what it has not finished.
 	Leaving bool `protobuf:"varint,4,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// When it changes, so that a broken link can be resumed through the worker's present relays.
-	Contact       *Contact    `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
-	Reserved      []*Reserved `protobuf:"bytes,6,rep,name=reserved,proto3" json:"reserved,omitempty"`
-	Mustered      []*Mustered `protobuf:"bytes,7,rep,name=mustered,proto3" json:"mustered,omitempty"`
+	Contact  *Contact    `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
+	Reserved []*Reserved `protobuf:"bytes,6,rep,name=reserved,proto3" json:"reserved,omitempty"`
+	// The turns for which it holds room for all that it was sent, or answers a roll call.
+	Mustered      []uint64 `protobuf:"varint,7,rep,packed,name=mustered,proto3" json:"mustered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1117,7 +1127,7 @@ func (x *FromWorker) GetReserved() []*Reserved {
 	return nil
 }
 
-func (x *FromWorker) GetMustered() []*Mustered {
+func (x *FromWorker) GetMustered() []uint64 {
 	if x != nil {
 		return x.Mustered
 	}
@@ -1859,7 +1869,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\vreservation\x18\b \x01(\tR\vreservation\x12-\n" +
 	"\x06muster\x18\t \x01(\v2\x15.peergrid.wire.MusterR\x06muster\x12\x18\n" +
 	"\aseconds\x18\n" +
-	" \x01(\x01R\aseconds\"\xfd\x02\n" +
+	" \x01(\x01R\aseconds\"\x9a\x03\n" +
 	"\tFromOwner\x120\n" +
 	"\acontact\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12*\n" +
 	"\x05terms\x18\x02 \x03(\v2\x14.peergrid.wire.TermsR\x05terms\x12;\n" +
@@ -1869,7 +1879,9 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\a \x03(\tR\arelease\x120\n" +
 	"\areserve\x18\b \x03(\v2\x16.peergrid.wire.ReserveR\areserve\x12-\n" +
-	"\x06launch\x18\t \x03(\v2\x15.peergrid.wire.LaunchR\x06launch\"\xf6\x04\n" +
+	"\x06launch\x18\t \x03(\v2\x15.peergrid.wire.LaunchR\x06launch\x12\x1b\n" +
+	"\troll_call\x18\n" +
+	" \x03(\x04R\brollCall\"\xf6\x04\n" +
 	"\x06Result\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x120\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x16.peergrid.wire.OutcomeR\aoutcome\x12 \n" +
@@ -1897,7 +1909,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
 	"\freservations\x18\x04 \x03(\tR\freservations\x12\x18\n" +
-	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xd7\x02\n" +
+	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xbe\x02\n" +
 	"\n" +
 	"FromWorker\x120\n" +
 	"\aholding\x18\x01 \x01(\v2\x16.peergrid.wire.HoldingR\aholding\x120\n" +
@@ -1905,8 +1917,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\aresults\x18\x03 \x03(\v2\x15.peergrid.wire.ResultR\aresults\x12\x18\n" +
 	"\aleaving\x18\x04 \x01(\bR\aleaving\x120\n" +
 	"\acontact\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x123\n" +
-	"\breserved\x18\x06 \x03(\v2\x17.peergrid.wire.ReservedR\breserved\x123\n" +
-	"\bmustered\x18\a \x03(\v2\x17.peergrid.wire.MusteredR\bmustered\"h\n" +
+	"\breserved\x18\x06 \x03(\v2\x17.peergrid.wire.ReservedR\breserved\x12\x1a\n" +
+	"\bmustered\x18\a \x03(\x04R\bmustered\"h\n" +
 	"\x04Tail\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\x03R\x06stdout\x12\x16\n" +
@@ -2022,10 +2034,9 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Launch)(nil),      // 27: peergrid.wire.Launch
 	(*Whereabouts)(nil), // 28: peergrid.wire.Whereabouts
 	(*Reserved)(nil),    // 29: peergrid.wire.Reserved
-	(*Mustered)(nil),    // 30: peergrid.wire.Mustered
-	(*Version)(nil),     // 31: peergrid.wire.Version
-	(*FlowPart)(nil),    // 32: peergrid.wire.FlowPart
-	(*Check)(nil),       // 33: peergrid.wire.Check
+	(*Version)(nil),     // 30: peergrid.wire.Version
+	(*FlowPart)(nil),    // 31: peergrid.wire.FlowPart
+	(*Check)(nil),       // 32: peergrid.wire.Check
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
@@ -2064,24 +2075,23 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	8,  // 33: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
 	25, // 34: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
 	29, // 35: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
-	30, // 36: peergrid.wire.FromWorker.mustered:type_name -> peergrid.wire.Mustered
-	2,  // 37: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	19, // 38: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	25, // 39: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	31, // 40: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	32, // 41: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
-	15, // 42: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 43: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 44: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 45: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	33, // 46: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
-	25, // 47: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 48: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	2,  // 36: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 37: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	25, // 38: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	30, // 39: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	31, // 40: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
+	15, // 41: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 42: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 43: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 44: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	32, // 45: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	25, // 46: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 47: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }

@@ -6,13 +6,13 @@ package owner
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/trust"
 )
 
@@ -69,6 +69,9 @@ type Effects struct {
 	// Fetch gets a result's blobs; call Fetched when done.
 	Fetch  []*Delivery
 	Demand *wire.Demand
+	Seek []*Seek
+	// Reservations says that they are to be stored.
+	Reservations bool
 }
 
 // Core is the state of one owner. Times are monotonic.
@@ -81,10 +84,20 @@ type Core struct {
 	jobs    map[string]*Job
 	queues  map[uint64]*queue
 	lastID  uint64
-	lines   map[string][]*queue // each sorted by id
+	lines   map[string][]*queue // each sorted
 	workers map[peer.ID]*worker
 	// links counts the workers wanted.
 	links int
+
+	reservations []*reservation
+	gangs []*Job // oldest first
+	// tails are the jobs that may have stragglers. They are looked at again after reviewIn ticks.
+	tails []*Job
+	reviewIn int
+	// NoCopies leaves stragglers alone, for experiments.
+	NoCopies bool
+	// epoch is the date at monotonic time 0.
+	epoch time.Time
 
 	offersSeen uint64
 	declined   []uint64
@@ -117,6 +130,9 @@ func NewCore(self peer.ID, opinions Opinions, grant func(peer.ID, string) *wire.
 func (c *Core) Add(wall time.Time, j *Job) {
 	c.jobs[j.Record.Id] = j
 	c.startChecks(wall, j)
+	if c.enter(j); j.gang != nil {
+		c.gangs = append(c.gangs, j)
+	}
 	for _, q := range j.queues {
 		c.list(q)
 	}
@@ -131,10 +147,17 @@ func (c *Core) list(q *queue) {
 		q.id, c.queues[c.lastID] = c.lastID, q
 	}
 	if !q.inLine {
-		line := c.lines[q.job.line]
-		at, _ := slices.BinarySearchFunc(line, q.id, func(other *queue, id uint64) int { return cmp.Compare(other.id, id) })
-		q.inLine, c.lines[q.job.line] = true, slices.Insert(line, at, q)
+		key := q.job.line
+		if q == q.job.copies {
+			key = ""
+		}
+		at, _ := slices.BinarySearchFunc(c.lines[key], q, compareQueues)
+		q.inLine, c.lines[key] = true, slices.Insert(c.lines[key], at, q)
 	}
+}
+
+func compareQueues(a, b *queue) int {
+	return cmp.Or(cmp.Compare(b.job.Spec.Priority, a.job.Spec.Priority), cmp.Compare(b.job.Urgency, a.job.Urgency), cmp.Compare(a.id, b.id))
 }
 
 // Cancel ends a job now. It reports whether the job was still going.
@@ -151,6 +174,11 @@ func (c *Core) Cancel(wall time.Time, id string) bool {
 func (c *Core) endIfDone(wall time.Time, j *Job) {
 	if j.Record.Done+j.Record.Failed == j.Record.Tasks && !j.awaitsTasks() && c.audited(wall, j) {
 		c.end(wall, j)
+	} else if r := j.Record; r.Failed > 0 && r.Done+r.Failed < r.Tasks && !j.ended && (j.gang != nil || j.Spec.MaxFails > 0 && int(r.Failed) >= j.Spec.MaxFails) {
+		if r.Cancelled, r.Doomed = true, true; j.gang == nil {
+			j.tell("stopped, since --max-fails is %d and that many tasks have failed", r.Failed)
+		}
+		c.end(wall, j)
 	}
 }
 
@@ -163,6 +191,9 @@ func (c *Core) end(wall time.Time, j *Job) {
 	}
 	for _, q := range j.queues {
 		delete(c.queues, q.id)
+	}
+	if j.copies != nil {
+		delete(c.queues, j.copies.id)
 	}
 	c.commit.Ended = append(c.commit.Ended, j)
 }
@@ -211,6 +242,7 @@ func (c *Core) Joined(now time.Duration) {
 // Effects returns what has been decided since the last call.
 func (c *Core) Effects(now time.Duration) Effects {
 	c.audit(now)
+	c.dispatch(now)
 	e := c.effects
 	c.effects = Effects{}
 	if c.stale {
@@ -224,7 +256,7 @@ func (c *Core) front() (front []*queue) {
 	for key, line := range c.lines {
 		kept, seen := 0, 0
 		for ; seen < len(line) && kept < perLine; seen++ {
-			if q := line[seen]; !q.job.ended && q.waiting() > 0 {
+			if q := line[seen]; !q.job.ended && q.waiting() > 0 && !q.direct() {
 				line[kept] = q
 				kept++
 			} else {
@@ -238,23 +270,14 @@ func (c *Core) front() (front []*queue) {
 			delete(c.lines, key)
 		}
 	}
-	slices.SortFunc(front, func(a, b *queue) int { return cmp.Compare(a.id, b.id) })
+	slices.SortFunc(front, compareQueues)
 	return front[:min(len(front), maxClasses)]
 }
 
 func (c *Core) demand(now time.Duration) *wire.Demand {
 	d := &wire.Demand{OffersSeen: c.offersSeen, Declined: c.declined}
 	c.declined, c.fickle = nil, false
-	var shut []peer.ID
-	hold := c.full || c.uncommitted > maxUncommitted
-	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
-		w := c.workers[id]
-		// After a restart, hear what the workers hold before sending it out again.
-		hold = hold || w.recovering
-		if w.shutUntil > now {
-			shut = append(shut, id)
-		}
-	}
+	shut, hold := c.shutOut(now), c.full || c.uncommitted > maxUncommitted || c.recovering()
 	front := c.front()
 	if hold || len(front) == 0 {
 		c.served = now
@@ -273,8 +296,32 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		}
 		c.restrict(q, class)
 		d.Classes, c.fickle = append(d.Classes, class), c.fickle || len(class.Exclude) > 0 || j.usesTrust
+		if q == j.copies {
+			j.describeCopy(class)
+		}
 	}
 	return d
+}
+
+// recovering reports whether, after a restart, a worker has yet to say what it holds. That is not sent out again before.
+func (c *Core) recovering() bool {
+	for _, w := range c.workers {
+		if w.recovering {
+			return true
+		}
+	}
+	return false
+}
+
+// shutOut lists the workers that could not be reached just now.
+func (c *Core) shutOut(now time.Duration) (ids []peer.ID) {
+	for id, w := range c.workers {
+		if w.shutUntil > now {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 func (j *Job) barred(now time.Duration) (ids []peer.ID) {
@@ -291,7 +338,7 @@ func (j *Job) barred(now time.Duration) (ids []peer.ID) {
 func (c *Core) Unserved(now time.Duration) (*wire.Class, time.Duration) {
 	stale, declined, fickle := c.stale, c.declined, c.fickle
 	d := c.demand(now)
-	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 {
+	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 || d.Classes[0].Within > 0 || d.Classes[0].Needs.Qos == job.Controlled {
 		return nil, 0
 	}
 	return d.Classes[0], now - c.served

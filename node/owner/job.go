@@ -38,9 +38,11 @@ type Job struct {
 	// out counts the tries with workers, and running the tasks that have started.
 	out, running int
 
-	// seconds is the mean run time at speed 1, over samples tasks; told is what the super-peer was last given.
-	seconds, told float64
-	samples       int
+	pace
+	tail
+	// gang is set if the tasks run together, and inside while they run in a reservation.
+	gang *gang
+	inside *reservation
 	// faults counts the times that workers could not run it, before any did.
 	faults int
 	bars   map[peer.ID]*bar
@@ -68,6 +70,8 @@ type task struct {
 	tries              []*try
 	// queue is where it waits, if it does.
 	queue *queue
+	// uncopied says that an attempt failed while another ran, so that no more are started beside that.
+	uncopied bool
 
 	taskChecks
 }
@@ -88,6 +92,9 @@ type queue struct {
 func (q *queue) main() bool { return q == q.job.queues[0] && !q.job.held }
 
 func (q *queue) waiting() int {
+	if q == q.job.copies && q.job.straggler != nil {
+		return 1 - q.reserved
+	}
 	n := len(q.ready) - q.reserved
 	if q.main() {
 		n += q.job.fresh
@@ -125,7 +132,8 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 		terms: &wire.Terms{Job: record.Id, Round: record.Round, TimeoutNanos: int64(spec.Timeout),
 			Processes: int32(spec.Processes), MaxOutput: int64(spec.MaxOutput), Checkpoint: spec.Checkpoint},
 		image:   spec.Image,
-		settled: make([]uint64, (record.Tasks+63)/64), fresh: int(record.Tasks), seconds: time.Duration(spec.Estimate).Seconds(),
+		settled: make([]uint64, (record.Tasks+63)/64), fresh: int(record.Tasks),
+		pace: pace{seconds: time.Duration(spec.Estimate).Seconds()},
 	}
 	j.queues = []*queue{{job: j}}
 	record.Done, record.Failed = 0, 0
@@ -163,7 +171,7 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 	alike := proto.CloneOf(j.terms.Needs)
 	alike.Tasks = 0
 	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(alike))
-	return j, nil
+	return j, j.formGang()
 }
 
 // pin reports whether a result ran in the job's image. The first that ran in any decides which that is.
@@ -278,13 +286,6 @@ func (j *Job) claim(position int32) *task {
 	return t
 }
 
-// learn takes a run time at speed 1, and reports whether the estimate has moved enough to tell.
-func (j *Job) learn(seconds float64) bool {
-	j.samples, j.faults = min(j.samples+1, 64), 0
-	j.seconds += (max(seconds, 1e-6) - j.seconds) / float64(j.samples)
-	return j.seconds > 1.2*j.told || j.seconds < 0.8*j.told
-}
-
 func raw(texts []string) [][]byte {
 	list := make([][]byte, len(texts))
 	for i, text := range texts {
@@ -295,5 +296,5 @@ func raw(texts []string) [][]byte {
 
 func (j *Job) wireTask(position, attempt int32) *wire.Task {
 	t := j.Spec.Task(int(position), j.Record.Id, int(attempt))
-	return j.dress(&wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(t.Env), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image})
+	return j.dress(&wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(append(t.Env, j.gang.place(j, position)...)), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image})
 }

@@ -77,6 +77,7 @@ type try struct {
 	task     *task
 	worker   *worker
 	started  time.Time // zero until it has
+	since time.Duration // the same, by the monotonic clock
 	fetching bool
 }
 
@@ -169,22 +170,16 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 		var a wire.Allocation
 		_, err := o.Allocation.Open(&a)
 		q, id := c.queues[o.Class], o.Worker.Peer()
-		if err != nil || q == nil || q.waiting() <= 0 || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
+		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
 			!c.weighs(now, q, o) {
 			c.declined = append(c.declined, a.Id)
 			continue
 		}
-		w := c.want(o.Worker)
+		w := c.wantSite(Site{o.Worker, o.Name, o.Speed})
 		if w == nil {
 			c.declined = append(c.declined, a.Id)
 			c.shut(now, c.workers[id])
 			continue
-		}
-		if w.name == "" {
-			w.name = o.Name
-		}
-		if o.Speed >= 0.01 && o.Speed <= 100 {
-			w.speed = o.Speed
 		}
 		taken := offer{o.Allocation, a.Id, q, min(int(a.Count), q.waiting())}
 		if c.served = now; w.linked {
@@ -197,10 +192,20 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 }
 
 func (c *Core) assign(w *worker, o offer) {
-	j := o.queue.job
-	as := &wire.Assignment{Allocation: o.signed, Job: j.Record.Id, Round: j.Record.Round}
-	for size := 0; !j.ended && len(as.Tasks) < o.count && size < maxAssignment; {
-		t := c.nextTask(w, o)
+	j, as, next := o.queue.job, &wire.Assignment{Allocation: o.signed}, func() *task { return c.nextTask(w, o) }
+	if o.queue == j.copies {
+		next = func() *task { return c.copyFor(w, j) }
+	}
+	if c.send(w, j, j.terms, as, o.count, next); len(as.Tasks) == 0 {
+		c.declined = append(c.declined, o.id)
+	}
+}
+
+// send fills an assignment with up to count tasks, and sends it unless there are none.
+func (c *Core) send(w *worker, j *Job, terms *wire.Terms, as *wire.Assignment, count int, next func() *task) {
+	as.Job, as.Round, as.Part = j.Record.Id, j.Record.Round, terms.Part
+	for size := 0; !j.ended && len(as.Tasks) < count && size < maxAssignment; {
+		t := next()
 		if t == nil {
 			break
 		}
@@ -214,13 +219,12 @@ func (c *Core) assign(w *worker, o offer) {
 		as.Tasks, size = append(as.Tasks, task), size+proto.Size(task)
 	}
 	if len(as.Tasks) == 0 {
-		c.declined = append(c.declined, o.id)
 		return
 	}
 	c.locate(w, j, as)
 	out := c.to(w)
-	if w.jobs[j.Record.Id] != termsSent {
-		out.Terms, w.jobs[j.Record.Id] = append(out.Terms, j.terms), termsSent
+	if w.jobs[j.Record.Id] != termsSent || j.gang != nil && !slices.Contains(out.Terms, terms) {
+		out.Terms, w.jobs[j.Record.Id] = append(out.Terms, terms), termsSent
 	}
 	if !slices.Contains(j.Workers, w.id) {
 		j.Workers, c.commit.Given = append(j.Workers, w.id), append(c.commit.Given, Given{j.Record.Id, w.id})
@@ -294,6 +298,8 @@ func (c *Core) linked(wall time.Time, w *worker, holding *wire.Holding) {
 		}
 	}
 	c.tellEnded(w)
+	c.heldBy(w, holding.Reservations)
+	c.repeatRoll(w)
 	for _, o := range w.offers {
 		o.queue.reserved -= o.count
 		c.assign(w, o)
@@ -312,7 +318,8 @@ func (c *Core) adopt(w *worker, id *wire.Attempt) *try {
 		}
 		known := j.tasks[id.Task]
 		recorded := known != nil && id.Number <= known.recorded && (known.checkpoint != nil || slices.Contains(known.failedOn, w.id))
-		if !recorded && (known == nil || !known.checking()) && slices.Contains(j.Workers, w.id) {
+		// A gang that has been gathered since has no use for one part of an earlier attempt.
+		if !recorded && (j.gang == nil || j.gang.turn == 0) && (known == nil || !known.checking()) && slices.Contains(j.Workers, w.id) {
 			if _, told := w.jobs[id.Job]; !told {
 				w.jobs[id.Job] = jobKnown
 			}
@@ -364,6 +371,9 @@ func (c *Core) shut(now time.Duration, w *worker) {
 // Tick gives up on workers that stay away, and closes idle links.
 func (c *Core) Tick(now time.Duration) {
 	c.stale = c.stale || c.fickle
+	c.reviewTails(now)
+	c.tickReservations(now)
+	c.tickGangs()
 	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
 		w := c.workers[id]
 		if w.ticks++; w.linked && len(w.tries) > 0 {
@@ -391,4 +401,4 @@ func (c *Core) Tick(now time.Duration) {
 }
 
 // Idle reports whether Tick has nothing to do.
-func (c *Core) Idle() bool { return len(c.workers)+len(c.lines) == 0 }
+func (c *Core) Idle() bool { return len(c.workers)+len(c.lines)+len(c.gangs)+len(c.reservations) == 0 }

@@ -27,8 +27,8 @@ type Config struct {
 	// MaxIntake caps the cores given to other grids' owners; negative for no cap.
 	MaxIntake int
 
-	// For experiments: Mapping replaces Min-Min, and LoadEvery is the least time between two summaries.
-	Mapping   sched.Mapping
+	// For experiments: Mapping replaces the default, and LoadEvery is the least time between two summaries.
+	Mapping   *sched.Mapping
 	LoadEvery time.Duration
 }
 
@@ -49,6 +49,7 @@ type Core struct {
 
 	// roster is nil when the members, their ads or their round trips have changed.
 	roster *roster
+	unstamped []*member
 	// arrivals numbers the classes.
 	arrivals uint64
 
@@ -79,6 +80,9 @@ type member struct {
 	// As a worker: its last load, and the allocations that the load does not yet show.
 	load    *wire.Load
 	pending []pending
+	use []*wire.Use
+	// loadAt and useAt are when those came. They are nil until the next flush.
+	loadAt, useAt *time.Duration
 	// timeline is nil when either has changed.
 	timeline *sched.Timeline
 
@@ -100,7 +104,7 @@ func NewCore(cfg Config, grid string, epoch uint64, card *wire.Signed, random *r
 		bySite: map[string][]*otherGrid{},
 	}
 	if cfg.Mapping == nil {
-		c.cfg.Mapping = sched.MinMin
+		c.cfg.Mapping = sched.Default()
 	}
 	return c, c.Register(cfg.Key.ID, card)
 }
@@ -180,6 +184,7 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 	}
 	if msg.Load != nil {
 		m.setLoad(msg.Load)
+		c.unstamped = append(c.unstamped, m)
 	}
 	if msg.Demand != nil {
 		c.setDemand(m, msg.Demand)
@@ -191,6 +196,10 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 // Flush acts on all that has changed, and returns the messages for members and the offloads to ask for.
 // Call it again by the time that Due gives.
 func (c *Core) Flush(now time.Duration) (out map[peer.ID]*wire.FromSuper, offloads []*Offload) {
+	for _, m := range c.unstamped {
+		m.stamp(now)
+	}
+	c.unstamped = c.unstamped[:0]
 	if c.regroup && !c.Resigned {
 		c.split()
 		c.publishView()

@@ -99,7 +99,7 @@ func (c *Core) pickOffloads(now time.Duration, b *roster) (offloads []*Offload) 
 		var stuck *class
 		for _, cl := range m.classes {
 			switch {
-			case cl.Count <= 0:
+			case cl.Count <= 0 || cl.Within > 0 && len(c.known) == 0:
 			case cl.held(now) > 0:
 				c.wakeAfter(cl.overdue)
 			case stuck != nil && stuck.line == cl.line && stuck.Seconds == cl.Seconds:
@@ -124,6 +124,9 @@ func (c *Core) pickOffload(now time.Duration, b *roster, cl *class, weights []fl
 	backlog := sync.OnceValue(func() sched.Backlog { return weighed.Backlog(b.timelines, b.capacity) })
 	worthSending := func(g *otherGrid) int {
 		setup, each := cl.cost(cl.owner.rtt+2*g.rtt, farBandwidth, max(sane(g.Speed, 100), 0.01), false)
+		if cl.Within > 0 && setup+each > cl.Within {
+			return 0
+		}
 		return backlog().Offloadable(setup + each)
 	}
 	for i, g := range c.known {
@@ -158,7 +161,7 @@ func (c *Core) pickOffload(now time.Duration, b *roster, cl *class, weights []fl
 
 // seek turns to the DHT, now and then, for a class that no worker here qualifies for.
 func (c *Core) seek(now time.Duration, cl *class, weighed sched.Class) (o *Offload) {
-	if len(weighed.Options) > 0 {
+	if len(weighed.Options) > 0 || cl.Within > 0 {
 		return nil
 	}
 	if cl.line.sought == nil || now-*cl.line.sought > seekEvery {
@@ -187,7 +190,7 @@ func (c *Core) Offloaded(now time.Duration, o *Offload, answer *wire.Offloaded) 
 		// The owner and the worker check the signature.
 		var a wire.Allocation
 		if proto.Unmarshal(offer.GetAllocation().GetPayload(), &a) == nil && a.Count > 0 {
-			c.offer(owner, owner.classes[at], offer, int(a.Count))
+			c.offer(now, owner, owner.classes[at], offer, int(a.Count))
 			g.taken += int(a.Count) * int(o.class.Needs.Resources.Cpus)
 		}
 	}
@@ -211,14 +214,14 @@ func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
 	if ask.Class != nil && !c.Resigned {
 		if cl := c.newClass(ask.Class); cl != nil {
 			cl.Count = min(cl.Count, int64(c.intakeLeft())/int64(cl.Needs.Resources.Cpus))
-			owner, b := peer.ID(ask.Owner), c.board()
-			weighed := sched.Class{Count: int(cl.Count), Need: cl.Needs.Resources.Amount()}
+			owner, b := peer.ID(ask.Owner), c.board(now)
+			weighed := cl.describe(nil)
 			rtt := time.Duration(sane(ask.RttSeconds, 2) * float64(time.Second))
 			if b.hasRoom(rtt) {
-				weighed.Options = c.options(b, owner, rtt, cl)
+				weighed.Options = c.options(b, owner, rtt, cl, c.matches(owner, cl))
 			}
-			for _, g := range b.apply(c.cfg.Mapping, []sched.Class{weighed}) {
-				answer.Offers = append(answer.Offers, c.allocate(now, b, owner, cl, weighed, g))
+			for _, g := range c.assign(b, b.timelines, []sched.Class{weighed}, []float64{0}) {
+				answer.Offers = append(answer.Offers, c.allocate(now, b, owner, cl, weighed, g, false))
 			}
 		}
 	}

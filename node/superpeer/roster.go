@@ -43,16 +43,11 @@ func (c *Core) listed() *roster {
 }
 
 // board is the roster with the workers' present timelines.
-func (c *Core) board() *roster {
+func (c *Core) board(now time.Duration) *roster {
 	r := c.listed()
 	for i, m := range r.workers {
-		if m.timeline == nil {
-			m.timeline = sched.NewTimeline(r.capacity[i])
-			for _, booking := range m.bookings() {
-				for range booking.Count {
-					m.timeline.Book(booking.Resources.Amount(), max(booking.Seconds, taskOverhead))
-				}
-			}
+		if m.timeline == nil || len(m.load.GetReserved()) > 0 {
+			m.timeline = m.predict(now, r.capacity[i], false)
 		}
 		r.timelines[i] = m.timeline
 	}
@@ -62,16 +57,7 @@ func (c *Core) board() *roster {
 // hasRoom reports whether any worker could start anything for an owner that is rtt away.
 func (r *roster) hasRoom(rtt time.Duration) bool {
 	limit := reach(rtt + r.farthest)
-	return slices.ContainsFunc(r.timelines, func(t *sched.Timeline) bool { return t.Start(sched.Resources{CPUs: 1}) <= limit })
-}
-
-// apply runs a mapping on copies of the timelines.
-func (r *roster) apply(mapping sched.Mapping, classes []sched.Class) []sched.Grant {
-	scratch := make([]*sched.Timeline, len(r.timelines))
-	for i, t := range r.timelines {
-		scratch[i] = t.Clone()
-	}
-	return mapping(scratch, classes)
+	return slices.ContainsFunc(r.timelines, func(t *sched.Timeline) bool { return t.Start(sched.OneCore) <= limit })
 }
 
 func (r *roster) allBuckets() []string {

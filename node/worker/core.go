@@ -33,6 +33,8 @@ type jobKey struct {
 	owner peer.ID
 	id    string
 	round uint32
+	// part tells apart the parts of a gang, which have needs of their own.
+	part int32
 }
 
 type attemptKey struct {
@@ -73,6 +75,10 @@ type Batch struct {
 	period  time.Duration
 	// deadline is when the queued attempts go back. It is 0 until their inputs are here.
 	deadline time.Duration
+	// firm says that its tasks are not evicted for guaranteed work, and evicts that they are such work.
+	firm, evicts bool
+	inside *reservation
+	muster *muster
 }
 
 type stage int
@@ -97,6 +103,8 @@ type Attempt struct {
 	told, kept, dropped bool
 	// evicted is why it must leave this worker, if it must.
 	evicted string
+	// cores is what its owner is charged while it runs.
+	cores float64
 }
 
 // Owner is the node that the attempt is for.
@@ -109,6 +117,15 @@ type owner struct {
 	attempts  map[attemptKey]*Attempt
 	// news are the attempts that have started or finished since the last report.
 	news []*Attempt
+	// answers is all else that it is to be told, or nil.
+	answers *wire.FromWorker
+}
+
+func (o *owner) reply() *wire.FromWorker {
+	if o.answers == nil {
+		o.answers = new(wire.FromWorker)
+	}
+	return o.answers
 }
 
 // Effects is what the driver is to do.
@@ -127,6 +144,8 @@ type Effects struct {
 	Discard []*Attempt
 	// Close frees what a job holds.
 	Close []*Job
+	// Calendar says that the reservations are to be stored, before anything is sent.
+	Calendar bool
 }
 
 // Core is the state of one worker. Times are monotonic.
@@ -143,13 +162,15 @@ type Core struct {
 	jobs    map[jobKey]*Job
 	queue   []*Batch
 	running map[*Attempt]bool
+	calendar []*reservation
+	uses map[peer.ID]*use
 	// used holds recent allocations, so that none is used twice, and seen those that the super-peer has not been told of.
 	used map[uint64]time.Duration
 	seen []uint64
 	// loadChanged says that the super-peer's picture is out of date.
 	loadChanged bool
-	// loadDue is when time alone will have made it so.
-	loadDue time.Duration
+	// loadDue is when time alone will have made it so, and useDue when the uses are next told.
+	loadDue, useDue time.Duration
 	effects Effects
 }
 
@@ -158,6 +179,7 @@ func NewCore(self peer.ID, ad *wire.Ad) *Core {
 	return &Core{
 		self: self, ad: ad, free: ad.Lends.Amount(),
 		owners: map[peer.ID]*owner{}, jobs: map[jobKey]*Job{}, running: map[*Attempt]bool{}, used: map[uint64]time.Duration{},
+		uses: map[peer.ID]*use{},
 	}
 }
 
@@ -188,8 +210,8 @@ func (c *Core) owner(contact *wire.Contact) *owner {
 // Connected opens a link from an owner, and returns all that is held for it. The results follow in the next report.
 func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
 	o := c.owner(contact)
-	o.connected, o.news = true, nil
-	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox}
+	o.connected, o.news, o.answers = true, nil, nil
+	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox, Reservations: c.reservationsOf(o)}
 	for _, key := range slices.SortedFunc(maps.Keys(o.attempts), func(a, b attemptKey) int {
 		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.round, b.round), cmp.Compare(a.task, b.task), cmp.Compare(a.number, b.number))
 	}) {
@@ -209,7 +231,7 @@ func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
 // Disconnected notes that an owner's link has ended. Its tasks go on.
 func (c *Core) Disconnected(id peer.ID) {
 	if o := c.owners[id]; o != nil {
-		o.connected, o.news = false, nil
+		o.connected, o.news, o.answers = false, nil, nil
 	}
 }
 
@@ -232,6 +254,19 @@ func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) err
 		}
 		c.closeJobs(func(j *Job) bool { return j.key.owner == from && j.key.id == id })
 	}
+	for _, id := range msg.Release {
+		c.unreserve(now, c.reservation(o, id), "")
+	}
+	for _, ask := range msg.Reserve {
+		refusal := c.reserve(now, o, ask)
+		o.reply().Reserved = append(o.reply().Reserved, &wire.Reserved{Id: ask.Id, Refusal: refusal})
+	}
+	for _, order := range msg.Launch {
+		c.launch(now, o, order)
+	}
+	for _, turn := range msg.RollCall {
+		o.reply().Mustered = append(o.reply().Mustered, turn)
+	}
 	for _, terms := range msg.Terms {
 		if err := c.learn(now, from, terms); err != nil {
 			return err
@@ -242,6 +277,7 @@ func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) err
 			return err
 		}
 	}
+	c.resolveMusters(now)
 	return nil
 }
 
@@ -277,7 +313,7 @@ func checkTask(j *Job, task *wire.Task) error {
 }
 
 func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
-	key := jobKey{from, terms.Job, terms.Round}
+	key := jobKey{from, terms.Job, terms.Round, terms.Part}
 	if c.jobs[key] != nil {
 		return nil
 	}
@@ -297,30 +333,44 @@ func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
 	return err
 }
 
-// check says what is wrong with an allocation, if anything.
-func (c *Core) check(now time.Duration, o *owner, j *Job, as *wire.Assignment, allocation *wire.Allocation) string {
-	by, err := as.Allocation.Open(allocation)
+// admit sets a batch's terms from what it came under: an allocation, a reservation or a muster. It says what is wrong with that, if anything.
+func (c *Core) admit(now time.Duration, o *owner, b *Batch, as *wire.Assignment) string {
+	qos := b.Job.Terms.Needs.Qos
+	b.seconds, b.period = seconds(as.Seconds, wire.MaxAhead).Seconds(), time.Minute
+	if as.Muster != nil {
+		b.firm, b.evicts = qos != "", qos == job.Guaranteed
+		c.enlist(o, b, as.Muster)
+		return ""
+	}
+	if as.Reservation != "" {
+		if b.inside = c.reservation(o, as.Reservation); b.inside == nil || !b.Job.need.Fits(b.inside.need) {
+			return "it has no such reservation, or the tasks exceed it"
+		}
+		return ""
+	}
+	var allocation wire.Allocation
+	by, err := as.Allocation.Open(&allocation)
 	_, used := c.used[allocation.Id]
-	switch {
+	c.used[allocation.Id], c.seen = now, append(c.seen, allocation.Id)
+	b.seconds, b.period = allocation.Seconds, max(seconds(allocation.PeriodSeconds, time.Minute), 100*time.Millisecond)
+	switch b.firm, b.evicts = allocation.Firm, allocation.Evicts; {
 	case err != nil || by != c.super && (by != c.lastSuper || now-c.superSince > superGrace):
 		return "the allocation is not from this worker's super-peer"
 	case peer.ID(allocation.Worker) != c.self || peer.ID(allocation.Owner) != o.contact.Peer() || used:
 		return "the allocation is for another worker or owner, or has been used"
-	case len(as.Tasks) > int(allocation.Count) || !j.need.Fits(allocation.Resources.Amount()):
+	case len(as.Tasks) > int(allocation.Count) || !b.Job.need.Fits(allocation.Resources.Amount()):
 		return "the tasks exceed the allocation"
 	}
-	return c.refusal(j)
+	return ""
 }
 
 func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
-	j := c.jobs[jobKey{o.contact.Peer(), as.Job, as.Round}]
+	j := c.jobs[jobKey{o.contact.Peer(), as.Job, as.Round, as.Part}]
 	if j == nil || len(o.attempts)+len(as.Tasks) > maxHeld {
 		return errors.New("tasks without terms, or too many")
 	}
-	var allocation wire.Allocation
-	refusal := c.check(now, o, j, as, &allocation)
-	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources, seconds: allocation.Seconds}
-	b.period = time.Duration(min(max(allocation.PeriodSeconds, 0.1), 60) * float64(time.Second))
+	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources}
+	refusal := cmp.Or(c.admit(now, o, b, as), c.refusal(j))
 	for _, task := range as.Tasks {
 		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
 		if err := checkTask(j, task); err != nil {
@@ -333,16 +383,18 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 			b.active++
 		}
 	}
-	c.used[allocation.Id], c.seen, c.loadChanged = now, append(c.seen, allocation.Id), true
+	c.loadChanged = true
 	switch unmet := j.query.Unmet(c.ad); {
 	case refusal != "":
 		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, refusal)
 	case unmet != "":
 		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+unmet)
 	case b.needsFetch():
-		c.queue, c.effects.Fetch = append(c.queue, b), append(c.effects.Fetch, b)
+		c.enqueue(b)
+		c.effects.Fetch = append(c.effects.Fetch, b)
 	default:
-		c.queue, b.deadline = append(c.queue, b), now+b.period
+		c.enqueue(b)
+		b.deadline = now + b.period
 	}
 	return nil
 }
@@ -376,20 +428,6 @@ func (c *Core) giveBack(now time.Duration, b *Batch, outcome wire.Outcome, reaso
 	b.queued = nil
 }
 
-// Next starts the first attempt whose inputs are here, if it fits. A later one never overtakes it, so that a wide task is not starved.
-func (c *Core) Next(now time.Duration) *Attempt {
-	c.queue = slices.DeleteFunc(c.queue, func(b *Batch) bool { return len(b.queued) == 0 })
-	at := slices.IndexFunc(c.queue, func(b *Batch) bool { return b.deadline != 0 })
-	if at < 0 || !c.queue[at].Job.need.Fits(c.free) {
-		return nil
-	}
-	b := c.queue[at]
-	a := b.queued[0]
-	b.queued, c.free, c.running[a] = b.queued[1:], c.free.Minus(b.Job.need), true
-	c.enter(now, a, running)
-	return a
-}
-
 func (c *Core) enter(now time.Duration, a *Attempt, s stage) {
 	fresh := a.stage == queued || a.told
 	a.stage, a.since, a.told, c.loadChanged = s, now, false, true
@@ -400,8 +438,7 @@ func (c *Core) enter(now time.Duration, a *Attempt, s stage) {
 
 // Finished takes the result of an attempt that Next started.
 func (c *Core) Finished(now time.Duration, a *Attempt, result *wire.Result) {
-	delete(c.running, a)
-	c.free = c.free.Plus(a.Batch.Job.need)
+	c.vacate(now, a)
 	if a.evicted != "" && !result.Ran() {
 		result = &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: a.evicted}
 	}
@@ -411,6 +448,9 @@ func (c *Core) Finished(now time.Duration, a *Attempt, result *wire.Result) {
 }
 
 func (c *Core) finish(now time.Duration, a *Attempt, result *wire.Result) {
+	if m := a.Batch.muster; m != nil && m.holding && a.stage == queued {
+		c.free = c.free.Plus(a.Batch.Job.need)
+	}
 	a.Batch.Job.active, a.Batch.Job.idle = a.Batch.Job.active-1, now
 	if a.Batch.active--; a.Batch.active == 0 {
 		c.effects.Release = append(c.effects.Release, a.Batch)
@@ -440,6 +480,9 @@ func (c *Core) Expel(now time.Duration, match func(peer.ID) bool) {
 		if match(id) {
 			for _, a := range o.attempts {
 				c.drop(now, a)
+			}
+			for _, id := range c.reservationsOf(o) {
+				c.unreserve(now, c.reservation(o, id), "")
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -26,10 +27,11 @@ const (
 // Report is the next message for an owner, or nil.
 func (c *Core) Report(id peer.ID) *wire.FromWorker {
 	o := c.owners[id]
-	if o == nil || len(o.news) == 0 {
+	if o == nil || len(o.news) == 0 && o.answers == nil {
 		return nil
 	}
-	msg, size := new(wire.FromWorker), 0
+	msg, size := o.reply(), 0
+	o.answers = nil
 	for len(o.news) > 0 && size < reportBytes {
 		a := o.news[0]
 		o.news, a.told = o.news[1:], true
@@ -48,7 +50,7 @@ func (c *Core) Report(id peer.ID) *wire.FromWorker {
 func (c *Core) Backlog() time.Duration {
 	var seconds float64
 	for _, b := range c.queue {
-		if b.deadline != 0 {
+		if b.deadline != 0 && b.muster == nil {
 			seconds += float64(len(b.queued)) * b.seconds * float64(b.Job.need.CPUs)
 		}
 	}
@@ -60,23 +62,21 @@ func (c *Core) Load(now time.Duration, force bool) *wire.Load {
 	if !c.loadChanged && !force {
 		return nil
 	}
-	load := &wire.Load{Seen: c.seen}
+	load := &wire.Load{Seen: c.seen, Reserved: c.windows(now)}
+	if force || now >= c.useDue {
+		load.Use = c.recentUse(now)
+	}
 	c.seen, c.loadChanged, c.loadDue = nil, false, now+Keep
-	// A task that has overrun its estimate is taken to need as long again, and so are its job's queued tasks.
+	// The queued tasks of a job are taken to overrun their estimate as far as a running one has.
 	overrun := map[*Job]float64{}
 	booking := func(b *Batch, count int, seconds float64) *wire.Booking {
-		return &wire.Booking{Resources: b.Job.Terms.Needs.Resources, Count: int32(count), Seconds: seconds, Owner: b.Owner.Id}
+		return &wire.Booking{Resources: b.Job.Terms.Needs.Resources, Count: int32(count), Seconds: seconds, Owner: b.Owner.Id, Firm: b.firm || b.reserved(now)}
 	}
 	for _, a := range slices.Backward(c.newestFirst()) {
-		b, elapsed := a.Batch, (now - a.since).Seconds()
-		left := b.seconds - elapsed
-		if b.seconds == 0 {
-			left = max(sched.UnknownSeconds, elapsed)
-		} else if left <= 0 {
-			left = -left
-			if elapsed > 0.1 {
-				overrun[b.Job] = max(overrun[b.Job], elapsed)
-			}
+		b := a.Batch
+		left, late := a.left(now)
+		if late {
+			overrun[b.Job] = max(overrun[b.Job], (now - a.since).Seconds())
 		}
 		load.Running, c.loadDue = append(load.Running, booking(b, 1, left)), min(c.loadDue, now+goodFor(b, left))
 	}
@@ -88,6 +88,15 @@ func (c *Core) Load(now time.Duration, force bool) *wire.Load {
 	return load
 }
 
+// left is how much longer a running attempt should take. One that has overrun its estimate is taken to need as long again.
+func (a *Attempt) left(now time.Duration) (seconds float64, overrun bool) {
+	expected, elapsed := a.Batch.seconds, (now - a.since).Seconds()
+	if expected == 0 {
+		return max(sched.UnknownSeconds, elapsed), false
+	}
+	return math.Abs(expected - elapsed), elapsed > max(expected, 0.1)
+}
+
 // Busy reports whether anything is running or queued.
 func (c *Core) Busy() bool { return len(c.running)+len(c.queue) > 0 }
 
@@ -96,8 +105,9 @@ func (c *Core) Busy() bool { return len(c.running)+len(c.queue) > 0 }
 func (c *Core) Tick(now time.Duration) (keep []*Attempt, absent []*wire.Contact) {
 	c.loadChanged = c.loadChanged || len(c.running) > 0 && now >= c.loadDue
 	c.evictFrozen(now)
+	c.reviewCalendar(now)
 	for _, b := range c.queue {
-		if b.deadline != 0 && now > b.deadline {
+		if m := b.muster; b.deadline != 0 && now > b.deadline || m != nil && !m.launched && !m.owner.connected {
 			c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, "")
 		}
 	}
@@ -116,7 +126,7 @@ func (c *Core) Tick(now time.Duration) (keep []*Attempt, absent []*wire.Contact)
 				a.kept, keep = true, append(keep, a)
 			}
 		}
-		if !o.connected && len(o.attempts) == 0 {
+		if !o.connected && len(o.attempts)+len(c.reservationsOf(o)) == 0 {
 			delete(c.owners, id)
 		} else if !o.connected {
 			absent = append(absent, o.contact)
@@ -164,7 +174,7 @@ func (c *Core) Holds() bool {
 // HasNews reports whether Load or Report has anything to say.
 func (c *Core) HasNews() bool {
 	for _, o := range c.owners {
-		if len(o.news) > 0 {
+		if len(o.news) > 0 || o.connected && o.answers != nil {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -24,6 +25,8 @@ const (
 	TailProtocol = "/peergrid/tail/1"
 	// KnockProtocol is served by owners: a worker has something for them.
 	KnockProtocol = "/peergrid/knock/1"
+
+	calendarKey = "calendar"
 
 	tickEvery = 200 * time.Millisecond
 	// While its queue lasts, a worker gathers results for up to gather, so that their cost is per batch.
@@ -102,6 +105,11 @@ func New(cfg Config, host *overlay.Host, db *store.Store, log *slog.Logger) (*Se
 	if err := s.restore(); err != nil {
 		return nil, err
 	}
+	var calendar wire.Reservations
+	if err := db.Load(calendarKey, &calendar); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+	s.core.RestoreCalendar(s.now(), time.Now(), &calendar)
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.flushTimer = time.AfterFunc(time.Hour, func() { s.do(s.flushLocked) })
 	host.Handle(LinkProtocol, s.serveOwner)
@@ -121,14 +129,25 @@ func (s *Service) do(f func()) {
 	}
 	f()
 	s.applyLocked()
+	s.startLocked()
+	s.flushWithin(settle)
+}
+
+// startLocked starts all that can start, and evicts what is in the way of the rest.
+func (s *Service) startLocked() {
 	for r := s.nextLocked(); r != nil; r = s.nextLocked() {
 		s.tasks.Go(func() { s.work(r) })
 	}
-	s.flushWithin(settle)
+	s.applyLocked()
 }
 
 func (s *Service) applyLocked() {
 	e := s.core.Effects()
+	if e.Calendar {
+		if err := s.db.Write(store.Op{Key: calendarKey, Value: wire.Marshal(s.core.Calendar(s.now(), time.Now()))}); err != nil {
+			s.log.Warn("cannot store the reservations; after a restart their owners will book them again", "error", err)
+		}
+	}
 	for _, b := range e.Fetch {
 		s.fetchLocked(b)
 	}
@@ -214,9 +233,7 @@ func (s *Service) work(r *run) {
 		s.applyLocked()
 		r = s.nextLocked()
 		// A wide task may have made room for several.
-		for more := s.nextLocked(); more != nil; more = s.nextLocked() {
-			s.tasks.Go(func() { s.work(more) })
-		}
+		s.startLocked()
 		s.flushWithin(0)
 		s.mu.Unlock()
 	}

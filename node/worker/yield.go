@@ -21,12 +21,15 @@ func (c *Core) refusal(j *Job) string { return j.query.Refusal(c.self, j.key.own
 
 // newestFirst lists the running attempts.
 func (c *Core) newestFirst() []*Attempt {
-	return slices.SortedFunc(maps.Keys(c.running), func(a, b *Attempt) int { return cmp.Compare(b.since, a.since) })
+	return slices.SortedFunc(maps.Keys(c.running), func(a, b *Attempt) int {
+		return cmp.Or(cmp.Compare(b.since, a.since), cmp.Compare(b.ID.Job, a.ID.Job), cmp.Compare(b.ID.Task, a.ID.Task), cmp.Compare(b.ID.Number, a.ID.Number))
+	})
 }
 
 // SetAd changes what the worker lends and to whom. What no longer may run is given back, frozen or evicted.
 func (c *Core) SetAd(now time.Duration, ad *wire.Ad) {
 	c.free, c.ad, c.loadChanged = c.free.Minus(c.ad.Lends.Amount()).Plus(ad.Lends.Amount()), ad, true
+	c.reviewCalendar(now)
 	for _, b := range c.queue {
 		if why := cmp.Or(c.refusal(b.Job), b.Job.query.Unmet(ad)); why != "" {
 			c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, why)

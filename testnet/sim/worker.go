@@ -71,16 +71,17 @@ func (l *life) workerJoined(super peer.ID) {
 // work carries out what the core has decided, and sends the news within the given time, or later if the queue hides that.
 func (l *life) work(within time.Duration) {
 	w := &l.worker
+	for a := w.Next(l.now); a != nil; a = w.Next(l.now) {
+		l.run(a)
+	}
 	effects := w.Effects()
+	effects.Stop = append(effects.Stop, effects.Evict...)
 	for _, a := range effects.Discard {
 		delete(l.kept, keyOf(a.ID))
 	}
 	slices.SortFunc(effects.Stop, func(a, b *worker.Attempt) int { return compareAttempts(a.ID, b.ID) })
 	for _, a := range effects.Stop {
 		l.after(startCost, func() { l.finish(a, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT}) })
-	}
-	for a := w.Next(l.now); a != nil; a = w.Next(l.now) {
-		l.run(a)
 	}
 	if w.HasNews() {
 		w.flushing.by(l.now + max(within, min(w.Backlog()/4, gather)))

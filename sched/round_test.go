@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"maps"
 	"math"
 	"math/rand/v2"
 	"reflect"
@@ -10,9 +11,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/peergrid/peergrid/internal/seeded"
+	"github.com/peergrid/peergrid/sched/batch"
 )
 
-var core = Resources{CPUs: 1}
+var core = OneCore
+
+func minMin(workers []*Timeline, classes []Class) []Grant {
+	return (&Mapping{Policy: func(*batch.Problem, batch.Budget) batch.Plan { return batch.Plan{} }}).Map(workers, classes, []float64{0})
+}
 
 func idle(cores ...int64) (workers []*Timeline) {
 	for _, n := range cores {
@@ -59,7 +65,7 @@ func TestAgreesWithTheTextbook(t *testing.T) {
 		for task, m := range textbook(seconds) {
 			want[[2]int{classOf[task], m}]++
 		}
-		for _, g := range MinMin(idle(slices.Repeat([]int64{1}, machines)...), classes) {
+		for _, g := range minMin(idle(slices.Repeat([]int64{1}, machines)...), classes) {
 			got[[2]int{g.Class, g.Worker}] = g.Count
 		}
 		if !reflect.DeepEqual(got, want) {
@@ -94,7 +100,7 @@ func TestChoices(t *testing.T) {
 		"instant tasks are bounded too":      {idle(1), []Class{class(1e9, on(0, 0))}, []Grant{{0, 0, maxGrant}}},
 		"no worker qualifies":                {idle(1), []Class{class(1)}, nil},
 	} {
-		if got := MinMin(c.workers, c.classes); !slices.Equal(got, c.want) {
+		if got := minMin(c.workers, c.classes); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
@@ -115,7 +121,7 @@ func TestGrantsFit(t *testing.T) {
 		}
 		classes := make([]Class, rapid.IntRange(1, 6).Draw(t, "classes"))
 		for c := range classes {
-			classes[c] = Class{Count: rapid.IntRange(0, 40).Draw(t, "count"), Need: resources(t, 4), Starved: rapid.Bool().Draw(t, "starved")}
+			classes[c] = Class{Count: rapid.IntRange(0, 40).Draw(t, "count"), Need: resources(t, 4), Starved: rapid.Bool().Draw(t, "starved"), Owner: c % 2}
 			for w := range workers {
 				if rapid.Bool().Draw(t, "qualifies") {
 					o := Option{Worker: w, Rank: float64(rapid.IntRange(0, 1).Draw(t, "rank")), Seconds: rapid.Float64Range(0.1, 9).Draw(t, "seconds")}
@@ -126,7 +132,8 @@ func TestGrantsFit(t *testing.T) {
 		possible := slices.ContainsFunc(classes, func(c Class) bool {
 			return c.Count > 0 && slices.ContainsFunc(c.Options, func(o Option) bool { return c.Need.Fits(room[o.Worker]) })
 		})
-		grants := MinMin(workers, classes)
+		name := rapid.SampledFrom(slices.Sorted(maps.Keys(Mappings()))).Draw(t, "mapping")
+		grants := Mappings()[name].Map(workers, classes, []float64{0, 2})
 		if possible != (len(grants) > 0) {
 			t.Fatalf("a task fits: %v, and the grants are %v", possible, grants)
 		}

@@ -1,0 +1,93 @@
+package owner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
+)
+
+// Gangs and reservations span grids and outlast super-peers, so the owner deals with their workers directly.
+
+// Seek is a search of the network for workers. Call Found with the answer.
+type Seek struct {
+	Needs *wire.Needs
+	// Spec, for a gang, is the job to find a site for each task of, in order. Otherwise any that match are wanted, best first.
+	Spec    *job.Spec
+	Exclude []peer.ID
+
+	found func([]Site, string)
+}
+
+// Site is a worker that a search has found.
+type Site struct {
+	Contact *wire.Contact
+	Name    string
+	Speed   float64
+}
+
+// Found takes the answer to a search. If it has no sites, it says why.
+func (c *Core) Found(s *Seek, sites []Site, why string) { s.found(sites, why) }
+
+// SetClock says what the date is at a monotonic time. Only reservations go by it.
+func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
+
+func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
+
+// wantSite is want for a worker of which more is known.
+func (c *Core) wantSite(s Site) *worker {
+	w := c.want(s.Contact)
+	if w != nil && w.name == "" {
+		w.name = s.Name
+	}
+	if w != nil && s.Speed >= 0.01 && s.Speed <= 100 {
+		w.speed = s.Speed
+	}
+	return w
+}
+
+// direct reports whether a queue's tasks go to their workers with no allocation.
+func (q *queue) direct() bool {
+	return (q.job.gang != nil || q.job.inside != nil) && q.kind == queueKind{}
+}
+
+// accepts reports whether the owner will have a queue's tasks run on a worker that no super-peer has offered.
+func (c *Core) accepts(now time.Duration, q *queue, w *worker) bool {
+	return !slices.Contains(q.job.barred(now), w.id) && c.approves(q, &wire.Offer{Worker: w.contact, Name: w.name, Speed: w.speed})
+}
+
+// dispatch sends what can now be sent directly.
+func (c *Core) dispatch(now time.Duration) {
+	for _, r := range c.reservations {
+		c.fill(now, r)
+	}
+	c.advanceGangs(now)
+}
+
+// answered takes what a worker says of starts, reservations and gangs, after its results.
+func (c *Core) answered(now time.Duration, wall time.Time, w *worker, msg *wire.FromWorker) {
+	for _, id := range slices.Concat(msg.Holding.GetStarted(), msg.Started) {
+		if t := w.try(id); t != nil && t.since == 0 {
+			t.since = now
+			c.watch(t.job)
+		}
+	}
+	for _, answer := range msg.Reserved {
+		c.reserved(w.id, answer)
+	}
+	for _, turn := range msg.Mustered {
+		c.mustered(now, wall, w, turn)
+	}
+}
+
+// tell has a line shown to the job's user.
+func (j *Job) tell(format string, args ...any) {
+	const maxNotices = 100
+	if len(j.Record.Notices) < maxNotices {
+		j.Record.Notices = append(j.Record.Notices, fmt.Sprintf(format, args...))
+	}
+}

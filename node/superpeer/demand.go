@@ -1,0 +1,112 @@
+package superpeer
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/sched"
+)
+
+// MaxClasses bounds one owner's demand.
+const MaxClasses = 1024
+
+type class struct {
+	*wire.Class
+	query *discovery.Query
+	owner *member
+	line  *line
+	*progress
+}
+
+// progress outlives the messages that update a class.
+type progress struct {
+	// arrival orders the classes of all owners by when they were first seen.
+	arrival uint64
+	// served is when it was last granted anything, or first planned.
+	served *time.Duration
+	offloading
+}
+
+// line is what an owner's classes share if they have the same needs and refuse the same workers.
+// Without it, a thousand jobs of one task would cost a thousand times what one job of a thousand does.
+type line struct {
+	// options were worked out for a class and a roster.
+	options    []sched.Option
+	weighedFor *wire.Class
+	weighedOn  *roster
+	// matches are those of the same roster.
+	matches []discovery.Match
+
+	refusals map[*otherGrid]refusal
+	sought   *time.Duration
+}
+
+type lineKey struct {
+	query   *discovery.Query
+	exclude string
+}
+
+type sentOffer struct {
+	number, class uint64
+	count         int64
+}
+
+func (c *Core) newClass(raw *wire.Class) *class {
+	query, err := c.queries.Compile(raw.Needs)
+	if err != nil || raw.Count <= 0 || !raw.Needs.GetResources().Valid() {
+		return nil
+	}
+	raw.Count, raw.Urgency, raw.Within = min(raw.Count, 1<<30), sane(raw.Urgency, 1e18), sane(raw.Within, maxSeconds)
+	return &class{Class: raw, query: query}
+}
+
+func (c *Core) setDemand(m *member, demand *wire.Demand) {
+	m.unseen = slices.DeleteFunc(m.unseen, func(o sentOffer) bool { return o.number <= demand.OffersSeen })
+	before, lines := make(map[uint64]*progress, len(m.classes)), m.lines
+	for _, old := range m.classes {
+		before[old.Id] = old.progress
+	}
+	m.classes, m.lines = nil, map[lineKey]*line{}
+	for _, raw := range demand.Classes[:min(len(demand.Classes), MaxClasses)] {
+		if next := c.newClass(raw); next != nil {
+			if next.progress = before[raw.Id]; next.progress == nil {
+				c.arrivals++
+				next.progress = &progress{arrival: c.arrivals}
+			}
+			key := lineKey{next.query, string(bytes.Join(raw.Exclude, nil))}
+			if next.line = cmp.Or(m.lines[key], lines[key]); next.line == nil {
+				next.line = new(line)
+			}
+			next.owner, m.lines[key] = m, next.line
+			for _, o := range m.unseen {
+				if o.class == raw.Id {
+					next.Count, next.Starved = next.Count-o.count, false
+				}
+			}
+			m.classes = append(m.classes, next)
+		}
+	}
+	if len(demand.Declined) > 0 {
+		for _, worker := range c.members {
+			worker.unbook(func(p pending) bool {
+				return peer.ID(p.booking.Owner) == m.id && slices.Contains(demand.Declined, p.id)
+			})
+		}
+	}
+}
+
+// waiting counts the members' tasks that have no allocation.
+func (c *Core) waiting() (n int64) {
+	for _, m := range c.listed().members {
+		for _, cl := range m.classes {
+			n += max(0, cl.Count)
+		}
+	}
+	return n
+}

@@ -1,0 +1,152 @@
+package superpeer
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/sched"
+)
+
+const (
+	// pendingLife is how long an owner has to take an allocation to its worker.
+	pendingLife = 4 * time.Second
+	// maxBooked bounds the tasks that a worker's load is taken to show.
+	maxBooked = 4 * wire.MaxCPUs
+)
+
+type pending struct {
+	id      uint64
+	booking *wire.Booking
+	expires time.Duration
+}
+
+func sane(n, limit float64) float64 {
+	if !(n > 0) { // Also NaN.
+		return 0
+	}
+	return min(n, limit)
+}
+
+const maxSeconds = 365 * 24 * 3600
+
+func cores(bookings []*wire.Booking) (n int32) {
+	for _, b := range bookings {
+		n += b.Count * b.Resources.Cpus
+	}
+	return n
+}
+
+func (m *member) setLoad(load *wire.Load) {
+	booked := int32(0)
+	bad := func(b *wire.Booking) bool {
+		b.Count, b.Seconds = min(b.Count, maxBooked-booked), sane(b.Seconds, maxSeconds)
+		booked += max(0, b.Count)
+		return b.Count <= 0 || !b.Resources.Valid()
+	}
+	m.load = &wire.Load{Running: slices.DeleteFunc(load.Running, bad), Queued: slices.DeleteFunc(load.Queued, bad)}
+	m.load.Reserved = load.Reserved[:min(len(load.Reserved), wire.MaxReservations)]
+	if m.loadAt = nil; len(load.Use) > 0 {
+		m.use, m.useAt = load.Use[:min(len(load.Use), wire.MaxUses)], nil
+	}
+	m.timeline = nil
+	m.unbook(func(p pending) bool { return slices.Contains(load.Seen, p.id) })
+}
+
+// unbook drops the pending allocations that match, and reports whether there were any.
+func (m *member) unbook(match func(pending) bool) bool {
+	before := len(m.pending)
+	if m.pending = slices.DeleteFunc(m.pending, match); len(m.pending) < before {
+		m.timeline = nil
+	}
+	return len(m.pending) < before
+}
+
+// booked counts the cores of all that the worker has or will soon get.
+func (m *member) booked() int32 {
+	n := cores(m.load.GetRunning()) + cores(m.load.GetQueued())
+	for _, p := range m.pending {
+		n += p.booking.Count * p.booking.Resources.Cpus
+	}
+	return n
+}
+
+// bookings lists all that the worker has or will soon get, in order.
+func (m *member) bookings() []*wire.Booking {
+	all := slices.Concat(m.load.GetRunning(), m.load.GetQueued())
+	for _, p := range m.pending {
+		all = append(all, p.booking)
+	}
+	return all
+}
+
+// stamp dates what the member has said since the last time.
+func (m *member) stamp(now time.Duration) {
+	if m.loadAt == nil {
+		m.loadAt = &now
+	}
+	if m.useAt == nil {
+		m.useAt = &now
+	}
+}
+
+// predict lays out the worker's bookings, or only those that cannot be evicted, and its reservations.
+func (m *member) predict(now time.Duration, capacity sched.Resources, onlyFirm bool) *sched.Timeline {
+	line := sched.NewTimeline(capacity)
+	for _, b := range m.bookings() {
+		for range b.Count {
+			if b.Firm || !onlyFirm {
+				line.Book(b.Resources.Amount(), max(b.Seconds, taskOverhead))
+			}
+		}
+	}
+	for _, w := range m.load.GetReserved() {
+		age := (now - *m.loadAt).Seconds()
+		line.Hold(sched.Hold{Need: w.Resources.Amount(), From: sane(w.From-age, maxSeconds), Until: sane(w.Until-age, maxSeconds), Reserved: true})
+	}
+	return line
+}
+
+// uses is what each of the owners has had of the workers lately, plus what it has now.
+func (b *roster) uses(now time.Duration, owners map[peer.ID]int) []float64 {
+	use := make([]float64, len(owners))
+	for i := 0; i < len(b.workers) && len(owners) > 1; i++ {
+		m, capacity := b.workers[i], b.capacity[i]
+		for _, u := range m.use {
+			if at, ok := owners[peer.ID(u.Owner)]; ok {
+				use[at] += sane(u.Cores, float64(capacity.CPUs)) * math.Exp(-float64(now-*m.useAt)/float64(sched.UseMemory))
+			}
+		}
+		for _, booking := range m.bookings() {
+			if at, ok := owners[peer.ID(booking.Owner)]; ok {
+				use[at] += float64(booking.Count) * sched.Resources(booking.Resources.Amount()).Weight(capacity, booking.Seconds)
+			}
+		}
+	}
+	return use
+}
+
+// controlledShare is how much of a grid's cores may be firm before controlled work has to wait.
+const controlledShare = 0.75
+
+// admissible is how many more cores controlled work may have. It is never 0 on a grid with no firm work, however wide the task.
+func (b *roster) admissible(width int64) int64 {
+	var all, firm float64
+	for i, m := range b.workers {
+		var held float64
+		for _, booking := range m.bookings() {
+			if booking.Firm {
+				held += float64(booking.Count * booking.Resources.Cpus)
+			}
+		}
+		cores := float64(b.capacity[i].CPUs)
+		all, firm = all+cores, firm+min(held, cores)
+	}
+	if firm == 0 {
+		return max(width, int64(math.Ceil(controlledShare*all)))
+	}
+	return int64(max(0, math.Ceil(controlledShare*all)-firm))
+}

@@ -1,0 +1,144 @@
+package superpeer
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/sched"
+)
+
+const (
+	// horizon, plus a few round trips, is how much work a worker is given ahead. More would spare the
+	// super-peer little, and would commit tasks that another worker could have started sooner.
+	horizon = 250 * time.Millisecond
+	// taskOverhead is the least that a task holds a core for.
+	taskOverhead = 0.0005
+	// Assumed transfer speeds in bytes per second, within a grid and between grids.
+	nearBandwidth, farBandwidth = 50e6, 10e6
+)
+
+func listed(ids [][]byte, id peer.ID) bool {
+	return slices.ContainsFunc(ids, func(raw []byte) bool { return peer.ID(raw) == id })
+}
+
+// runSeconds is a task's run time at the given speed.
+func (cl *class) runSeconds(speed float64) float64 {
+	if seconds := sane(cl.Seconds, maxSeconds); seconds > 0 {
+		return seconds/speed + taskOverhead
+	}
+	return sched.UnknownSeconds / speed
+}
+
+// cost is the time before the first task can start, and the time of each.
+func (cl *class) cost(rtt time.Duration, bandwidth, speed float64, cached bool) (setup, each float64) {
+	setup = rtt.Seconds()
+	if !cached {
+		setup += float64(max(0, cl.SharedBytes)) / bandwidth
+	}
+	return setup, float64(max(0, cl.TaskBytes))/bandwidth + cl.runSeconds(speed)
+}
+
+// The levels at which classes are served.
+const (
+	copies = iota
+	bestEffort
+	controlled
+	guaranteed
+)
+
+func (cl *class) level() int {
+	switch {
+	case cl.Within > 0:
+		return copies
+	case cl.Needs.Qos == job.Guaranteed:
+		return guaranteed
+	case cl.Needs.Qos == job.Controlled:
+		return controlled
+	}
+	return bestEffort
+}
+
+// A class is starved once it has had nothing for as long as one of its tasks takes, within these bounds.
+// It also gains a point of priority for each longestPatience.
+const leastPatience, longestPatience = time.Second, 10 * time.Minute
+
+// describe is a class as the scheduler takes it.
+func (cl *class) describe(options []sched.Option) sched.Class {
+	return sched.Class{
+		Count: int(cl.Count), Need: cl.Needs.Resources.Amount(), Options: options, Guessed: !(cl.Seconds > 0), Within: cl.Within,
+		Level: cl.level(), Firm: cl.level() > bestEffort, Priority: int(cl.Needs.Priority), Urgency: cl.Urgency,
+	}
+}
+
+// weigh describes a member's class to the scheduler.
+func (c *Core) weigh(now time.Duration, b *roster, cl *class) sched.Class {
+	l := cl.line
+	if l.weighedOn != b || len(cl.Trust)+len(l.weighedFor.Trust) > 0 && l.weighedFor != cl.Class {
+		l.matches, l.weighedFor = c.matches(cl.owner.id, cl), nil
+	}
+	if l.weighedFor == nil || !alike(l.weighedFor, cl.Class) {
+		l.options, l.weighedFor, l.weighedOn = c.options(b, cl.owner.id, cl.owner.rtt, cl, l.matches), cl.Class, b
+	}
+	if cl.served == nil {
+		cl.served = &now
+	}
+	weighed, waited := cl.describe(l.options), now-*cl.served
+	weighed.Count -= cl.held(now)
+	weighed.Priority += int(waited / longestPatience)
+	weighed.Starved = cl.Starved && weighed.Guessed || waited > leastPatience && (waited > longestPatience || waited.Seconds() > cl.runSeconds(1))
+	return weighed
+}
+
+// alike reports whether two classes of a line are sure to have the same options.
+func alike(a, b *wire.Class) bool {
+	plain := func(c *wire.Class) bool { return len(c.Avoid)+len(c.Cached)+len(c.Trust)+len(c.Paces) == 0 }
+	return a == b || plain(a) && plain(b) && a.Seconds == b.Seconds && a.SharedBytes == b.SharedBytes && a.TaskBytes == b.TaskBytes
+}
+
+// matches finds the workers that qualify for a class.
+func (c *Core) matches(owner peer.ID, cl *class) []discovery.Match {
+	return slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust}),
+		func(m discovery.Match) bool { return listed(cl.Exclude, m.ID) })
+}
+
+// options says what a class would take on each of its matches. The owner is rtt away.
+func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, matches []discovery.Match) []sched.Option {
+	avoided := func(m discovery.Match) bool { return listed(cl.Avoid, m.ID) }
+	if len(cl.Avoid) > 0 && slices.ContainsFunc(matches, func(m discovery.Match) bool { return !avoided(m) }) {
+		matches = slices.DeleteFunc(slices.Clone(matches), avoided)
+	}
+	bandwidth := nearBandwidth
+	if c.members[owner] == nil {
+		bandwidth = farBandwidth
+	}
+	paces := make(map[peer.ID]float64, len(cl.Paces))
+	for _, p := range cl.Paces {
+		paces[peer.ID(p.Worker)] = sane(p.Seconds, maxSeconds)
+	}
+	options := make([]sched.Option, 0, len(matches))
+	for _, m := range matches {
+		at, speed := b.at[m.ID], m.Ad.Speed
+		worker := b.workers[at]
+		if measured := paces[m.ID]; measured > 0 && cl.Seconds > 0 {
+			speed = sane(cl.Seconds, maxSeconds) / measured
+		}
+		trip := rtt + worker.rtt
+		o := sched.Option{Worker: at, Rank: m.Rank, Horizon: reach(trip)}
+		o.Setup, o.Seconds = cl.cost(trip, bandwidth, speed, listed(cl.Cached, m.ID))
+		if m.ID == owner {
+			o.Setup, o.Seconds = 0, cl.runSeconds(speed)
+		}
+		o.Risk = sched.Risk(float64(max(0, worker.card.UptimeSeconds)), o.Seconds)
+		c.spare(cl, m, &o)
+		options = append(options, o)
+	}
+	return options
+}
+
+// reach is the horizon, in seconds, of a worker that is a given round trip from the owner.
+func reach(trip time.Duration) float64 { return (horizon + 4*trip).Seconds() }
