@@ -1,0 +1,145 @@
+package owner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/store"
+	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/sched"
+)
+
+const (
+	reservationsKey = "reservations"
+	seekTimeout     = 15 * time.Second
+	maxReservations = 256
+)
+
+// Search answers a Seek from the network. An error says why there are no sites.
+type Search func(context.Context, *Seek) ([]Site, error)
+
+// Place names the way to search, and takes up the stored reservations. Call it before Start.
+func (s *Service) Place(search Search) error {
+	s.search = search
+	var stored wire.Reservations
+	if err := s.db.Load(reservationsKey, &stored); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	s.core.SetClock(s.now(), time.Now())
+	for _, r := range stored.List {
+		s.core.Reserve(r, nil)
+	}
+	return nil
+}
+
+// placeLocked stores the reservations and starts the searches, as the core has decided.
+func (s *Service) placeLocked(e Effects) {
+	if len(s.core.reservations) > 0 {
+		s.core.SetClock(s.now(), time.Now())
+	}
+	if e.Reservations {
+		if err := s.saveReservationsLocked(); err != nil {
+			s.trouble(err)
+		}
+	}
+	for _, seek := range e.Seek {
+		s.tasks.Go(func() {
+			ctx, cancel := context.WithTimeout(s.ctx, seekTimeout)
+			defer cancel()
+			sites, err := s.search(ctx, seek)
+			s.do(func() { s.core.Found(seek, sites, fmt.Sprint(err)) })
+		})
+	}
+}
+
+func (s *Service) saveReservationsLocked() error {
+	return s.db.Write(store.Op{Key: reservationsKey, Value: wire.Marshal(s.core.Reservations())})
+}
+
+// Reserve books resources on some worker that meets the needs, and returns once that is on disk.
+func (s *Service) Reserve(ctx context.Context, needs *wire.Needs, from, until time.Time) (*wire.Reservation, error) {
+	switch _, err := discovery.Compile(needs); {
+	case err != nil:
+		return nil, &BadJobError{err}
+	case !until.After(from) || until.Before(time.Now()):
+		return nil, &BadJobError{errors.New("the reservation would end before it begins")}
+	case until.Sub(from) > wire.MaxReserved || time.Until(until) > wire.MaxAhead:
+		return nil, &BadJobError{fmt.Errorf("a reservation lasts for at most %s, and ends within %s", job.Duration(wire.MaxReserved), job.Duration(wire.MaxAhead))}
+	case len(s.Reservations()) >= maxReservations:
+		return nil, fmt.Errorf("a node holds at most %d reservations: cancel one", maxReservations)
+	}
+	r := &wire.Reservation{Id: wire.NewID(rand.IntN, 8), Needs: needs, FromUnixNano: from.UnixNano(), UntilUnixNano: until.UnixNano()}
+	id, answer := r.Id, make(chan string, 1)
+	s.do(func() {
+		s.core.SetClock(s.now(), time.Now())
+		s.core.Reserve(r, func(refusal string) { answer <- refusal })
+	})
+	var err error
+	select {
+	case refusal := <-answer:
+		if err = ErrStopping; refusal != "" {
+			return nil, errors.New("no worker can book that: " + refusal)
+		}
+		s.do(func() { r, err = proto.CloneOf(r), s.saveReservationsLocked() })
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-s.ctx.Done():
+		err = ErrStopping
+	}
+	if err != nil {
+		s.CancelReservation(id)
+	}
+	return r, err
+}
+
+// Reservations lists those that have not ended.
+func (s *Service) Reservations() (list []*wire.Reservation) {
+	s.do(func() { list = s.core.Reservations().List })
+	return list
+}
+
+// CancelReservation reports whether there was one with the id.
+func (s *Service) CancelReservation(id string) (was bool) {
+	s.do(func() { was = s.core.Release(id) })
+	return was
+}
+
+// CheckPlace refuses a job that names a reservation that it cannot run in.
+func (s *Service) CheckPlace(spec *job.Spec) error {
+	if spec.Reservation == "" {
+		return nil
+	}
+	for _, r := range s.Reservations() {
+		switch have := r.Needs.Resources; {
+		case r.Id != spec.Reservation:
+		case !sched.Resources(discovery.NeedsOf(spec).Resources.Amount()).Fits(have.Amount()):
+			return &BadJobError{fmt.Errorf("a task needs more than reservation %s has (cpus %d, memory %s, disk %s, gpus %d)",
+				r.Id, have.Cpus, job.Size(have.Memory), job.Size(have.Disk), have.Gpus)}
+		default:
+			return nil
+		}
+	}
+	return &BadJobError{fmt.Errorf("there is no reservation %q on the node that holds the job: see `peergrid reserve list`", spec.Reservation)}
+}
+
+// hindrances says what keeps a job waiting, other than the lack of a worker that matches.
+func (c *Core) hindrances(now time.Duration, j *Job) (reasons []string) {
+	switch r := j.inside; {
+	case j.gang != nil && j.gang.why != "":
+		return []string{"the gang has not started: " + j.gang.why}
+	case r != nil && r.With == nil:
+		return []string{"all, since reservation " + r.Id + " is " + r.Notice}
+	case r != nil && c.wall(now).UnixNano() < r.FromUnixNano:
+		return []string{"all, until reservation " + r.Id + " begins at " + time.Unix(0, r.FromUnixNano).Format(time.DateTime)}
+	case r == nil && j.Spec.QoS == job.Controlled && j.queues[0].waiting() > 0:
+		return []string{"any in a grid where controlled and guaranteed work already holds three quarters of the cores"}
+	}
+	return nil
+}
