@@ -127,7 +127,7 @@ func (n *Node) assemble(context.Context) (err error) {
 	})
 	p.Store, p.Keeper, p.Volunteer, p.Stop = n.db, cfg.Keeper, controls{n}, func() { go n.Close() }
 	n.server, err = api.NewServer(n.parts)
-	return err
+	return errors.Join(err, p.Owner.Place(p.Sites))
 }
 
 func (n *Node) run(start context.Context) error {

@@ -148,7 +148,7 @@ func rootCommand(a *app) *cobra.Command {
 		}
 	}
 	group("Jobs:", runCommand(a), submitCommand(a), jobsCommand(a), tasksCommand(a), waitCommand(a), logsCommand(a),
-		getCommand(a), whyCommand(a), cancelCommand(a), retryCommand(a), rmCommand(a))
+		getCommand(a), whyCommand(a), cancelCommand(a), retryCommand(a), rmCommand(a), reserveCommand(a))
 	group("This node:", upCommand(a), downCommand(a), statusCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
 	group("The network:", inviteCommand(a), revokeCommand(a), adminCommand(a), nodesCommand(a), findCommand(a),
 		gridsCommand(a), trustCommand(a))

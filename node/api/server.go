@@ -80,6 +80,7 @@ func NewServer(parts Parts) (*Server, error) {
 	mux := http.NewServeMux()
 	mux.Handle(jobsPath, jobs)
 	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))
+	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options...))
 	s.local, s.remote = s.httpServer(mux), s.httpServer(jobs)
 	s.remote.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		id, _ := peer.Decode(conn.RemoteAddr().String()) // It is an id that libp2p has checked.

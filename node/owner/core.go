@@ -96,6 +96,8 @@ type Core struct {
 	reviewIn int
 	// NoCopies leaves stragglers alone, for experiments.
 	NoCopies bool
+	// search is the driver's.
+	search Search
 	// epoch is the date at monotonic time 0.
 	epoch time.Time
 
@@ -287,7 +289,7 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		j := q.job
 		class := &wire.Class{
 			Id: q.id, Count: int64(q.waiting()), Needs: j.terms.Needs, Seconds: j.seconds, Starved: j.out == 0 && q.reserved == 0,
-			Avoid:   wire.RawIDs(q.avoid),
+			Avoid:   wire.RawIDs(q.avoid), Urgency: j.Urgency, Paces: c.listPaces(j),
 			Exclude: wire.RawIDs(append(j.barred(now), shut...)),
 		}
 		c.describeData(q, class)

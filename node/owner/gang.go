@@ -2,11 +2,13 @@ package owner
 
 import (
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/overlay"
 )
 
 const (
@@ -201,7 +203,11 @@ func (g *gang) variables(j *Job) []string {
 	}
 	var hosts []string
 	for _, w := range g.crew {
-		hosts = append(hosts, w.contact.Host())
+		var host string
+		if addresses := overlay.Addresses(w.contact); len(addresses) > 0 {
+			host, _, _ = net.SplitHostPort(addresses[0]) // It has been joined from them.
+		}
+		hosts = append(hosts, host)
 	}
 	return []string{"PEERGRID_PEERS=" + strings.Join(hosts, ",")}
 }

@@ -27,7 +27,7 @@ type Search func(context.Context, *Seek) ([]Site, error)
 
 // Place names the way to search, and takes up the stored reservations. Call it before Start.
 func (s *Service) Place(search Search) error {
-	s.search = search
+	s.core.search = search
 	var stored wire.Reservations
 	if err := s.db.Load(reservationsKey, &stored); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
@@ -53,7 +53,7 @@ func (s *Service) placeLocked(e Effects) {
 		s.tasks.Go(func() {
 			ctx, cancel := context.WithTimeout(s.ctx, seekTimeout)
 			defer cancel()
-			sites, err := s.search(ctx, seek)
+			sites, err := s.core.search(ctx, seek)
 			s.do(func() { s.core.Found(seek, sites, fmt.Sprint(err)) })
 		})
 	}
