@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
 )
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$`)
@@ -73,6 +75,8 @@ func (m Machines) check() error {
 		return fmt.Errorf("the role %q is not auto, super or member", m.Role)
 	case m.Lies.Results+m.Lies.Failures > 1:
 		return errors.New("lies about results and failures are shares of all tasks, at most 1 together")
+	case m.Speeds != "" && m.Speed.given():
+		return errors.New("give speed or speeds, not both")
 	case m.Site != "" && checkName(m.Site) != nil:
 		return checkName(m.Site)
 	case c == nil:
@@ -97,13 +101,15 @@ func (w Workload) check() error {
 		return errors.New("site_load needs a trace, and makes each site the owner of its jobs")
 	case w.Jobs > MaxJobs:
 		return fmt.Errorf("a scenario has at most %d jobs", MaxJobs)
+	case w.Spread > 5:
+		return errors.New("spread is from 0 to 5")
 	case w.MinTrust > 1:
 		return errors.New("min_trust is from 0 to 1")
 	case w.CPUs > wire.MaxCPUs:
 		return fmt.Errorf("a task has at most %d cores", wire.MaxCPUs)
 	}
 	_, err := discovery.Compile(&wire.Needs{Require: w.Require, Rank: w.Rank})
-	return err
+	return cmp.Or(err, job.Limits{Service: job.Service{QoS: w.QoS, Priority: w.Priority}}.Validate())
 }
 
 // action is what the fault does, and its selector.

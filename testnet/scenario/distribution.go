@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,6 +35,8 @@ func (a *Amount) UnmarshalText(text []byte) error {
 type Distribution struct {
 	kind string
 	args []float64
+	// upTo, for a choice with weights, has their running sum.
+	upTo []float64
 }
 
 var forms = map[string]string{
@@ -83,6 +86,9 @@ func (d Distribution) draw(random *rand.Rand, fallback float64) float64 {
 		return d.args[1] * math.Pow(random.ExpFloat64(), 1/d.args[0])
 	case "lognormal":
 		return d.args[0] * math.Exp(d.args[1]*random.NormFloat64())
+	case "weighted":
+		at, _ := slices.BinarySearch(d.upTo, random.Float64()*d.upTo[len(d.upTo)-1])
+		return d.args[at]
 	case "choice":
 		return d.args[random.IntN(len(d.args))]
 	}

@@ -50,6 +50,18 @@ type Job struct {
 	Tasks  int
 	Run    time.Duration
 	Limits job.Limits
+	Spread float64
+	Gang   bool
+}
+
+// RunOf is how long a task of a job takes at speed 1.
+func (p *Plan) RunOf(index, task int) time.Duration {
+	j := p.Jobs[index]
+	if j.Spread == 0 {
+		return j.Run
+	}
+	random := rand.New(rand.NewPCG(p.Seed<<20^uint64(index), uint64(task)*0x9e3779b97f4a7c15))
+	return seconds(j.Run.Seconds() * math.Exp(j.Spread*(random.NormFloat64()-j.Spread/2)))
 }
 
 // Action is what an event does.
@@ -94,6 +106,12 @@ func (s *Scenario) Plan(policy Policy, seed uint64) (*Plan, error) {
 	}
 	names, firsts := map[string]bool{}, []int{0}
 	for i, m := range s.Machines {
+		if m.Speeds != "" {
+			var err error
+			if m.Speed, err = s.readSpeeds(m.Speeds); err != nil {
+				return nil, &Error{s.File, m.Line, err}
+			}
+		}
 		for _, n := range m.nodes(stream(1, i)) {
 			if names[n.Name] {
 				return nil, s.errorf(m.Line, "two nodes are called %s; give each group its own name", n.Name)
@@ -198,6 +216,7 @@ func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
 		j.At += time.Duration(w.At)
 		j.Limits = job.Limits{CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust}
 		j.Limits.Safety = job.Safety{AllowGuests: w.AllowGuests, Verify: w.Verify, Security: w.Security}
+		j.Limits.Service, j.Spread, j.Gang = job.Service{QoS: w.QoS, Priority: w.Priority}, w.Spread, w.Gang
 		if w.Estimates {
 			j.Limits.Estimate = job.Duration(j.Run)
 		}

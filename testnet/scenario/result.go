@@ -44,6 +44,8 @@ type Result struct {
 	Wait Spread `json:"wait"`
 	// Utilisation is the core time of the attempts that counted, as a share of all slots for the makespan.
 	Utilisation float64 `json:"utilisation"`
+	// Wasted is the share of all work, in core time at speed 1, that went into attempts that did not count. Only the simulator knows it.
+	Wasted float64 `json:"wasted,omitempty"`
 
 	Grids []GridLoad `json:"grids"`
 	// Messages and Traffic are empty if the player cannot count them.
@@ -215,7 +217,7 @@ func (r Result) Metrics() []Metric {
 	traffic := cmp.Or(r.Traffic, new(Traffic))
 	return []Metric{
 		{"makespan", "s", r.Makespan}, {"wait_mean", "s", r.Wait.Mean}, {"wait_median", "s", r.Wait.Median},
-		{"wait_p95", "s", r.Wait.P95}, {"wait_max", "s", r.Wait.Max}, {"utilisation", "", r.Utilisation},
+		{"wait_p95", "s", r.Wait.P95}, {"wait_max", "s", r.Wait.Max}, {"utilisation", "", r.Utilisation}, {"wasted", "", r.Wasted},
 		{"done", "", float64(r.Done)}, {"failed", "", float64(r.Failed)}, {"unfinished", "", float64(r.Unfinished)},
 		{"wrong", "", float64(r.Wrong)}, {"reruns", "", float64(r.Reruns)}, {"grids", "", float64(len(r.Grids))},
 		{"runs", "", float64(r.Runs)}, {"retracted", "", float64(r.Retracted)}, {"caught", "", float64(r.Caught)}, {"shut_out", "", float64(r.ShutOut)},

@@ -37,10 +37,12 @@ type Machines struct {
 	Count int    `yaml:"count"`
 	Site  string `yaml:"site"`
 	// Sites deals the nodes out to sites called SITE1, SITE2 and so on.
-	Sites  int               `yaml:"sites"`
-	CPUs   Distribution      `yaml:"cpus"`
-	Memory job.Size          `yaml:"memory"`
-	Speed  Distribution      `yaml:"speed"`
+	Sites  int          `yaml:"sites"`
+	CPUs   Distribution `yaml:"cpus"`
+	Memory job.Size     `yaml:"memory"`
+	Speed  Distribution `yaml:"speed"`
+	// Speeds names a table to draw speeds from: on each line a number of hosts and their speed.
+	Speeds string            `yaml:"speeds"`
 	Role   string            `yaml:"role"`
 	Labels map[string]string `yaml:"labels"`
 	Churn  *Churn            `yaml:"churn"`
@@ -73,11 +75,17 @@ type Workload struct {
 	Tasks Distribution `yaml:"tasks"`
 	// Run is how long each task of a job takes at speed 1. It is drawn once for the job.
 	Run Distribution `yaml:"run"`
+	// Spread makes Run the mean of a lognormal time, drawn for each task, whose logarithm has this standard deviation.
+	Spread float64 `yaml:"spread"`
+	// Gang has all the tasks of a job run at the same time.
+	Gang bool `yaml:"gang"`
 	// Estimates tells the scheduler each job's true run time.
 	Estimates bool `yaml:"estimates"`
 
 	CPUs        int      `yaml:"cpus"`
 	Memory      job.Size `yaml:"memory"`
+	QoS         string   `yaml:"qos"`
+	Priority    int      `yaml:"priority"`
 	Retries     int      `yaml:"retries"`
 	Require     string   `yaml:"require"`
 	Rank        string   `yaml:"rank"`
@@ -122,6 +130,8 @@ type Policy struct {
 
 	// Mapping names a way to map tasks to workers.
 	Mapping string `yaml:"mapping"`
+	// NoCopies leaves stragglers alone.
+	NoCopies bool `yaml:"no_copies"`
 	// ExchangeEvery is how often super-peers trade load.
 	ExchangeEvery job.Duration `yaml:"exchange_every"`
 	// CentralQueue replaces the product by a yardstick: one first-come queue for all slots, with no delays or faults.
@@ -134,7 +144,7 @@ type Policy struct {
 
 // SimulatedOnly reports whether the policy sets something that a real node has no setting for.
 func (p Policy) SimulatedOnly() bool {
-	return p.Mapping != "" || p.ExchangeEvery != 0 || p.CentralQueue || p.BOINC || p.Lean
+	return p.Mapping != "" || p.NoCopies || p.ExchangeEvery != 0 || p.CentralQueue || p.BOINC || p.Lean
 }
 
 // Limits on a scenario, well above what a machine can play.

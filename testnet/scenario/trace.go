@@ -96,6 +96,26 @@ func (s *Scenario) readAvailability(name string, from float64) (hosts [][]spell,
 	return hosts, err
 }
 
+// readSpeeds reads a line for each kind of host: how many there are, and their speed.
+func (s *Scenario) readSpeeds(name string) (Distribution, error) {
+	d, hosts := Distribution{kind: "weighted"}, 0.0
+	err := s.eachRow(name, func(fields []string) error {
+		n, err := numbers(fields)
+		if err == nil && (len(n) != 2 || n[0] < 0 || n[1] < 0) {
+			err = errors.New("a line has a number of hosts and their speed")
+		}
+		if err == nil {
+			hosts += n[0]
+			d.upTo, d.args = append(d.upTo, hosts), append(d.args, n[1])
+		}
+		return err
+	})
+	if err == nil && hosts == 0 {
+		err = fmt.Errorf("%s lists no hosts", name)
+	}
+	return d, err
+}
+
 // The columns of the Standard Workload Format, from 0.
 const (
 	swfSubmit, swfRun, swfProcessors, swfRequested, swfPartition = 1, 3, 4, 7, 15

@@ -26,7 +26,7 @@ func centralQueue(plan *scenario.Plan) scenario.Result {
 		for task := 0; task < j.Tasks && width <= len(slots); task++ {
 			last := slots[width-1]
 			start := max(j.At, last.free)
-			end := start + time.Duration(float64(j.Run)/plan.Nodes[last.node].Speed)
+			end := start + time.Duration(float64(plan.RunOf(index, task))/plan.Nodes[last.node].Speed)
 			for range width {
 				taken := slot{end, slots[0].node}
 				at, _ := slices.BinarySearchFunc(slots[1:], end, func(s slot, end time.Duration) int { return cmp.Compare(s.free, end) })

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -29,8 +30,8 @@ type lender struct {
 	*worker.Core
 	ad    *wire.Ad
 	links map[peer.ID]*end
-	// runs holds what is running, and cpus and memory are what that takes, counted apart from the core.
-	runs         map[*worker.Attempt]bool
+	// runs holds what is running and since when, and cpus and memory are what that takes, counted apart from the core.
+	runs         map[*worker.Attempt]time.Duration
 	cpus, memory int64
 
 	ticking, flushing *timer
@@ -53,8 +54,11 @@ func compareAttempts(a, b *wire.Attempt) int {
 }
 
 func (l *life) startWorker() {
+	if l.worked == nil {
+		l.worked = map[int]time.Duration{}
+	}
 	ad := &wire.Ad{Version: l.versions.Next(), Name: l.Name, Site: l.Site, Labels: l.Labels, Os: "linux", Arch: "amd64", Speed: l.Speed, Lends: l.lends()}
-	l.worker = lender{Core: worker.NewCore(l.id, ad), ad: ad, links: map[peer.ID]*end{}, runs: map[*worker.Attempt]bool{}}
+	l.worker = lender{Core: worker.NewCore(l.id, ad), ad: ad, links: map[peer.ID]*end{}, runs: map[*worker.Attempt]time.Duration{}}
 	l.worker.ticking, l.worker.flushing = l.newTimer(l.tickWorker), l.newTimer(l.flushWorker)
 	for _, kept := range l.kept {
 		l.worker.Restore(l.now, kept)
@@ -97,11 +101,11 @@ func (l *life) restWorker() {
 
 func (l *life) run(a *worker.Attempt) {
 	w, need, started := &l.worker, a.Batch.Job.Terms.Needs.Resources, l.now
-	w.runs[a], w.cpus, w.memory = true, w.cpus+int64(need.Cpus), w.memory+need.Memory
+	w.runs[a], w.cpus, w.memory = started, w.cpus+int64(need.Cpus), w.memory+need.Memory
 	if w.cpus > int64(w.ad.Lends.Cpus) || w.memory > w.ad.Lends.Memory {
 		l.violate("%s runs tasks of %d cores and %d bytes, which is more than it lends", l.Name, w.cpus, w.memory)
 	}
-	takes := startCost + time.Duration(float64(l.plan.Jobs[jobIndex(a.ID.Job)].Run)/l.Speed)
+	takes := startCost + time.Duration(float64(l.plan.RunOf(jobIndex(a.ID.Job), int(a.ID.Task)))/l.Speed)
 	l.after(takes, func() {
 		result := &wire.Result{Outcome: wire.Outcome_OUTCOME_DONE, ExitCode: new(int32), StartedUnixNano: wall(started).UnixNano(), WallNanos: int64(l.now - started)}
 		l.Lies.Result(result, l.random.Float64())
@@ -110,13 +114,41 @@ func (l *life) run(a *worker.Attempt) {
 }
 
 func (l *life) finish(a *worker.Attempt, result *wire.Result) {
-	if w, need := &l.worker, a.Batch.Job.Terms.Needs.Resources; w.runs[a] {
+	if w, need := &l.worker, a.Batch.Job.Terms.Needs.Resources; w.runs[a] != 0 {
+		l.count(a)
 		delete(w.runs, a)
 		w.cpus, w.memory, w.finished = w.cpus-int64(need.Cpus), w.memory-need.Memory, l.now
 		w.Finished(l.now, a, result)
 		w.ticking.by(l.now + afterFinish)
 		l.work(0)
 	}
+}
+
+// count adds a run, as far as it has come, to the work that the machine has done.
+func (l *life) count(a *worker.Attempt) {
+	l.worked[l.index] += (l.now - l.worker.runs[a]) * time.Duration(a.Batch.Job.Terms.Needs.Resources.Cpus)
+}
+
+// countRuns is for a node that is about to end.
+func (l *life) countRuns() {
+	for a := range l.worker.runs {
+		l.count(a)
+	}
+}
+
+// wasted is the share of all work that went into attempts that did not count.
+func (w *world) wasted() float64 {
+	var all, counted float64
+	for _, m := range w.machines {
+		if m.life != nil {
+			m.life.countRuns()
+		}
+		all += w.worked[m.index].Seconds() * m.Speed
+	}
+	for _, t := range w.results {
+		counted += (t.Ended - t.Started).Seconds() * w.machines[t.Worker].Speed * float64(max(1, w.plan.Jobs[t.Job].Limits.CPUs))
+	}
+	return math.Round(max(0, all-counted)/max(all, 1e-9)*1e6) / 1e6
 }
 
 func (l *life) flushWorker() {

@@ -1,0 +1,37 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/owner"
+	"github.com/peergrid/peergrid/testnet/scenario"
+)
+
+// seekTime is what a search for a gang's workers takes.
+const seekTime = 100 * time.Millisecond
+
+// seek stands in for the search for a gang's workers. It draws them from the nodes that are up, in any grid.
+func (o *submitter) seek(seeks []*owner.Seek) {
+	l := o.life
+	for _, s := range seeks {
+		l.after(seekTime, func() {
+			var sites []owner.Site
+			need := s.Needs.Resources
+			for _, i := range l.random.Perm(len(l.machines)) {
+				m := l.machines[i]
+				if m.life == nil || m.life.session == nil || m.Guest || slices.Contains(s.Exclude, m.id) {
+					continue
+				}
+				for room := m.life.lends(); room.Cpus >= need.Cpus && room.Memory >= need.Memory && len(sites) < s.Spec.Count(); {
+					room.Cpus, room.Memory = room.Cpus-need.Cpus, room.Memory-need.Memory
+					sites = append(sites, owner.Site{Contact: m.life.contact, Name: m.Name, Speed: m.Speed})
+				}
+			}
+			o.do(func() { o.Found(s, sites, "too few nodes are up") })
+		})
+	}
+}
+
+func gangUp(*job.Spec, scenario.Job) {}
