@@ -115,7 +115,7 @@ func (l *life) run(a *worker.Attempt) {
 
 func (l *life) finish(a *worker.Attempt, result *wire.Result) {
 	if w, need := &l.worker, a.Batch.Job.Terms.Needs.Resources; w.runs[a] != 0 {
-		l.count(a)
+		l.countRun(a)
 		delete(w.runs, a)
 		w.cpus, w.memory, w.finished = w.cpus-int64(need.Cpus), w.memory-need.Memory, l.now
 		w.Finished(l.now, a, result)
@@ -124,15 +124,15 @@ func (l *life) finish(a *worker.Attempt, result *wire.Result) {
 	}
 }
 
-// count adds a run, as far as it has come, to the work that the machine has done.
-func (l *life) count(a *worker.Attempt) {
+// countRun adds a run, as far as it has come, to the work that the machine has done.
+func (l *life) countRun(a *worker.Attempt) {
 	l.worked[l.index] += (l.now - l.worker.runs[a]) * time.Duration(a.Batch.Job.Terms.Needs.Resources.Cpus)
 }
 
 // countRuns is for a node that is about to end.
 func (l *life) countRuns() {
 	for a := range l.worker.runs {
-		l.count(a)
+		l.countRun(a)
 	}
 }
 
