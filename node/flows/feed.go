@@ -157,7 +157,7 @@ func (r *run) ready(st *step) (err error) {
 func (r *run) addJob(st *step) error {
 	err := r.owner.AddStep(owner.Step{
 		Record: r.stepRecord(st), Spec: st.limited(st.spec), Shared: st.shared, Secrets: st.secrets, Urgency: st.urgency,
-		Keep: st.stays() && !st.fickle, Retractable: st.limits.Retractable(), Pin: st.pin,
+		Keep: st.stays() && !st.fickle, Except: st.home, Retractable: st.limits.Retractable(), Pin: st.pin,
 	})
 	if err == nil {
 		st.job, r.jobs[st] = liveJob, true

@@ -58,6 +58,30 @@ func membersIn(in flow.Input, from *step, result *wire.Result) (members []member
 	return members
 }
 
+// filesOf picks the outputs of a step's task that are in the given ports, or all if the step has none.
+func filesOf(spec *job.Spec, ports []int32, result *wire.Result) (files []*wire.File) {
+	if len(spec.Outputs) == 0 {
+		return result.Outputs
+	}
+	var places []int
+	paths := pathsOf(result.Outputs)
+	for _, port := range ports {
+		for _, m := range flow.Members(spec, int(port), int(result.Attempt.Task), paths) {
+			places = append(places, m.Files...)
+		}
+	}
+	slices.Sort(places)
+	for _, at := range slices.Compact(places) {
+		files = append(files, result.Outputs[at])
+	}
+	return files
+}
+
+// FinalFiles picks the outputs of a step's task that are results of the flow. The spec is the step's, with its items.
+func FinalFiles(st *flow.Step, spec *job.Spec, result *wire.Result) []*wire.File {
+	return filesOf(spec, finalPorts(st), result)
+}
+
 // eachResult visits the results of a step that is done.
 func (r *run) eachResult(st *step, visit func(*wire.Result) error) error {
 	seen := 0

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,8 +29,10 @@ type step struct {
 	// limits are the Spec's, or those of a retry.
 	limits  job.Limits
 	urgency float64
-	// final says that some of its files are the flow's results, and read that the owner reads some.
-	final, read bool
+	// final says that some of its files are the flow's results.
+	final bool
+	// home lists the outputs that the owner must have: the final ones, and the tables that it reads.
+	home []int32
 	// planned is the number of its tasks, if that is known before anything runs.
 	planned int
 
@@ -39,8 +42,8 @@ type step struct {
 	progress
 }
 
-// stays reports whether its outputs may stay on the workers.
-func (st *step) stays() bool { return !st.final && !st.read }
+// stays reports whether any of its outputs may stay on the workers.
+func (st *step) stays() bool { return len(st.home) < len(st.Outputs) }
 
 // limited is a spec of the step with the limits that it runs under.
 func (st *step) limited(spec *job.Spec) *job.Spec {
@@ -64,11 +67,10 @@ func secretPath(group int32, name []byte) []byte { return fmt.Appendf(nil, "%d/%
 func newPlan(record *wire.JobRecord, f *flow.Flow, inputs []*wire.Input, secrets []*wire.File) (*plan, error) {
 	p := &plan{flow: f, data: map[string]map[string][]*wire.File{}}
 	for i, s := range f.Steps {
-		st := &step{Step: s, number: int32(i), id: owner.StepID(record.Id, int32(i)), limits: s.Spec.Limits, final: len(s.Outputs) == 0}
+		st := &step{Step: s, number: int32(i), id: owner.StepID(record.Id, int32(i)), limits: s.Spec.Limits}
 		st.planned, _ = f.Count(s)
-		for _, out := range s.Outputs {
-			st.final = st.final || out.Final
-		}
+		st.home = finalPorts(s)
+		st.final = len(s.Outputs) == 0 || len(st.home) > 0
 		if limits := record.Flow.Limits[st.number]; limits != nil {
 			st.limits = job.Limits{}
 			if err := json.Unmarshal(limits, &st.limits); err != nil {
@@ -76,7 +78,10 @@ func newPlan(record *wire.JobRecord, f *flow.Flow, inputs []*wire.Input, secrets
 			}
 		}
 		if s.Fan.Kind == flow.Rows {
-			p.step(s.Fan.From.Step).read = true
+			from := p.step(s.Fan.From.Step)
+			if port := int32(from.Port(s.Fan.From.Port)); !slices.Contains(from.home, port) {
+				from.home = append(from.home, port)
+			}
 		}
 		p.steps, p.shapes = append(p.steps, st), append(p.shapes, Shape{Each: p.numbers(s.Paired()), All: p.numbers(s.Barriers())})
 	}
@@ -103,6 +108,15 @@ func newPlan(record *wire.JobRecord, f *flow.Flow, inputs []*wire.Input, secrets
 		return nil, err
 	}
 	return p, p.rank()
+}
+
+func finalPorts(s *flow.Step) (ports []int32) {
+	for i, out := range s.Outputs {
+		if out.Final {
+			ports = append(ports, int32(i))
+		}
+	}
+	return ports
 }
 
 func (p *plan) step(name string) *step { return p.steps[p.flow.Position(name)] }

@@ -65,7 +65,9 @@ func succeeded(stored *wire.TaskRecord) bool {
 }
 
 // reusable leaves out a result that stands on a guest's word alone.
-func reusable(stored *wire.TaskRecord) bool { return succeeded(stored) && len(stored.Check.GetBackers()) == 0 }
+func reusable(stored *wire.TaskRecord) bool {
+	return succeeded(stored) && len(stored.Check.GetBackers()) == 0
+}
 
 // readNext notes the results of one more run. One that is being removed, or cannot be read, only costs a rerun.
 func (r *run) readNext(st *step, e *earlier) {
@@ -109,17 +111,17 @@ func (r *run) reuse(st *step, position int32, key []byte) *wire.TaskRecord {
 	if !reusable(stored) || !bytes.Equal(stored.Result.Key, key) || r.owner.Pass(from, st.id, stored.Result.Blobs()) != nil {
 		return nil
 	}
-	if !st.stays() && !r.bringHome(st, stored.Result) {
-		return nil
-	}
 	stored.Reused, _, _ = owner.SplitStep(from)
 	stored.Result.Attempt, stored.FailedOn = r.attempt(st, position, stored.Result.Attempt.Number), nil
+	if !r.bringHome(st, stored.Result) {
+		return nil
+	}
 	return stored
 }
 
-// bringHome fetches the outputs that were left on a worker when the step was not final, and reports whether all came.
+// bringHome fetches the outputs that were left on a worker when they were not final, and reports whether all came.
 func (r *run) bringHome(st *step, result *wire.Result) bool {
-	held := slices.DeleteFunc(wire.BlobsOf(result.Outputs), func(b *wire.Blob) bool { return !b.Held() })
+	held := slices.DeleteFunc(wire.BlobsOf(filesOf(st.spec, st.home, result)), func(b *wire.Blob) bool { return !b.Held() })
 	if len(held) == 0 {
 		return true
 	}

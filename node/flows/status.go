@@ -138,29 +138,6 @@ func (s *Service) Spec(record *wire.JobRecord) (*job.Spec, error) {
 	return st.limited(st.spec), nil
 }
 
-// FinalFiles picks, from the outputs of a step's task, those that are results of the flow. The step has the given spec.
-func FinalFiles(st *flow.Step, spec *job.Spec, result *wire.Result) []*wire.File {
-	if len(st.Outputs) == 0 {
-		return result.Outputs
-	}
-	var places []int
-	paths := pathsOf(result.Outputs)
-	for i, out := range st.Outputs {
-		if !out.Final {
-			continue
-		}
-		for _, m := range flow.Members(spec, i, int(result.Attempt.Task), paths) {
-			places = append(places, m.Files...)
-		}
-	}
-	slices.Sort(places)
-	var files []*wire.File
-	for _, at := range slices.Compact(places) {
-		files = append(files, result.Outputs[at])
-	}
-	return files
-}
-
 func (s State) ended() bool { return s.done() || s == Failed }
 
 // Result is a task's last stored result, or nil. A step's is left out if it was made from other inputs.

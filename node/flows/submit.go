@@ -55,6 +55,9 @@ func (s *Service) SubmitFlow(description []byte, fresh bool, submitter peer.ID) 
 		if _, err := discovery.Compile(discovery.NeedsOf(step.Spec)); err != nil {
 			return nil, owner.BadJob(fmt.Errorf("step %s: %w", step.Name, err))
 		}
+		if err := s.CheckPlace(step.Spec); err != nil {
+			return nil, fmt.Errorf("step %s: %w", step.Name, err)
+		}
 		tasks, _ := f.Count(step)
 		record.Tasks += int32(tasks)
 	}

@@ -16,8 +16,9 @@ type Step struct {
 	Shared  []*wire.Input
 	Secrets []*wire.File
 	Urgency float64
-	// Keep leaves the outputs on the workers.
-	Keep bool
+	// Keep leaves the outputs on the workers, but for those at the places in Except.
+	Keep   bool
+	Except []int32
 	// Retractable says that a result stands only once the job has ended.
 	Retractable bool
 	// Pin is an earlier result of the step, if there is one, in whose image the other tasks are to run.
@@ -35,7 +36,7 @@ func (s *Service) AddStep(step Step) error {
 	}
 	j.terms.Secrets, j.Urgency = step.Secrets, step.Urgency
 	if j.hold(step.Retractable); step.Keep {
-		j.KeepOutputs()
+		j.KeepOutputs(step.Except...)
 	}
 	if step.Pin != nil {
 		j.pin(step.Pin)

@@ -107,6 +107,7 @@ func (s *Service) do(f func()) {
 	}
 	f()
 	e := s.core.Effects(s.now())
+	s.placeLocked(e)
 	for _, id := range e.Unlink {
 		s.lines[id].cancel()
 		delete(s.lines, id)

@@ -179,6 +179,7 @@ func (s *Service) Setbacks(id string) (reasons []string) {
 		if j == nil {
 			return
 		}
+		reasons = s.core.hindrances(s.now(), j)
 		for _, worker := range j.barred(s.now()) {
 			reasons = append(reasons, j.bars[worker].reason)
 		}

@@ -47,6 +47,9 @@ func (s *Service) Submit(specJSON []byte, submitter peer.ID) (*Submission, error
 	if err != nil {
 		return nil, &BadJobError{err}
 	}
+	if err := s.CheckPlace(spec); err != nil {
+		return nil, err
+	}
 	sub := s.Begin(&wire.JobRecord{Name: spec.Name, Command: spec.Summary(), Tasks: int32(spec.Count())}, specJSON, submitter)
 	sub.spec = spec
 	// A bad expression is said before any file is taken.
@@ -94,7 +97,9 @@ func (sub *Submission) mark() error {
 }
 
 // Contents gives what has been taken.
-func (sub *Submission) Contents() (body *wire.JobBody, secrets []*wire.File) { return sub.body, sub.secrets }
+func (sub *Submission) Contents() (body *wire.JobBody, secrets []*wire.File) {
+	return sub.body, sub.secrets
+}
 
 // Store returns once the submission is on disk, and ops with it.
 func (sub *Submission) Store(ops ...store.Op) (err error) {
