@@ -50,6 +50,18 @@ func (s Shelf) Open(b *wire.Blob) (io.ReadCloser, error) {
 	return os.Open(s.Path(b))
 }
 
+// Read returns a blob's content.
+func (s Shelf) Read(b *wire.Blob) ([]byte, error) {
+	r, err := s.Open(b)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data := make([]byte, b.Size)
+	_, err = io.ReadFull(r, data)
+	return data, err
+}
+
 // OpenAt reads a blob from an offset.
 func (s Shelf) OpenAt(b *wire.Blob, offset int64) (io.ReadCloser, error) {
 	r, err := s.Open(b)

@@ -148,3 +148,8 @@ func (h *Handling) Keeps(patterns []string, f *File) bool {
 	}
 	return true
 }
+
+// With is a copy of a regular file that has another blob.
+func (f *File) With(b *Blob) *File {
+	return &File{Path: f.Path, Mode: f.Mode, ModifiedUnixNano: f.ModifiedUnixNano, Blob: b}
+}

@@ -274,7 +274,7 @@ func (c *Core) rescued(r *rescue, lost []*wire.Blob, failed bool) bool {
 		}
 		for i, f := range files {
 			if b := f.Blob; taken[b] {
-				files[i] = &wire.File{Path: f.Path, Mode: f.Mode, ModifiedUnixNano: f.ModifiedUnixNano, Blob: &wire.Blob{Hash: b.Hash, Size: b.Size, Marks: b.Marks}}
+				files[i] = f.With(&wire.Blob{Hash: b.Hash, Size: b.Size, Marks: b.Marks})
 			}
 		}
 		j.own[t.position] = files

@@ -25,6 +25,8 @@ const (
 	maxPulls = 16
 	// A holder that the owner could not reach is not tried again for goneFor, unless it links.
 	goneFor = time.Minute
+	// A message to a worker carries inputs of up to smallInput each, and maxCarried in all.
+	smallInput, maxCarried = 16 << 10, 512 << 10
 )
 
 // loadHolders restores who keeps which jobs' outputs.
@@ -193,4 +195,27 @@ func (s *Service) lentShelf(name string) overlay.Shelf {
 		}
 	}
 	return shelf
+}
+
+// carryInputs puts the tasks' own small inputs into a message, which spares their worker a fetch.
+func (s *Service) carryInputs(msg *wire.FromOwner) *wire.FromOwner {
+	room := int64(maxCarried)
+	for _, as := range msg.Assignments {
+		shelf := s.shelf(as.Job)
+		for _, t := range as.Tasks {
+			// The list is the job's own.
+			t.Inputs = slices.Clone(t.Inputs)
+			for i, f := range t.Inputs {
+				b := f.Blob
+				if b.Carried() || b.Held() || b.Size > min(smallInput, room) {
+					continue
+				}
+				// If it cannot be read, the fetch will say so.
+				if data, err := shelf.Read(b); err == nil {
+					t.Inputs[i], room = f.With(&wire.Blob{Hash: b.Hash, Size: b.Size, Data: data}), room-b.Size
+				}
+			}
+		}
+	}
+	return msg
 }

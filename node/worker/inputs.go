@@ -20,9 +20,12 @@ const (
 	reachTimeout = 5 * time.Second
 )
 
-// needsFetch reports whether the batch has any inputs.
+// needsFetch reports whether the batch has any inputs that did not come with it.
 func (b *Batch) needsFetch() bool {
-	return len(b.Job.Terms.Inputs) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool { return len(a.Task.Inputs) > 0 || a.Task.Checkpoint != nil })
+	absent := func(f *wire.File) bool { return !f.Blob.Carried() }
+	return len(b.Job.Terms.Inputs) > 0 || slices.ContainsFunc(b.queued, func(a *Attempt) bool {
+		return a.Task.Checkpoint != nil || slices.ContainsFunc(a.Task.Inputs, absent)
+	})
 }
 
 // order is the inputs of one batch, besides the shared ones.

@@ -137,7 +137,12 @@ func (r *run) execute() *wire.Result {
 		// A kept result outlasts any expiry date, so its grant ends with its shelf instead.
 		result.Grant = r.service.host.Grant(r.attempt.Batch.Owner.Peer(), outboxShelf+r.name(), century)
 	}
-	for carried := int(carryBytes - r.room); carried > 0; carried -= overlay.PaceBurst {
+	// The cap also covers the files that came with the task, and that go with its result.
+	carried := int(carryBytes - r.room)
+	for _, f := range r.attempt.Task.Inputs {
+		carried += len(f.Blob.GetData())
+	}
+	for ; carried > 0; carried -= overlay.PaceBurst {
 		_ = r.service.pace.WaitN(r.ctx, min(carried, overlay.PaceBurst)) // A result that is late is still good.
 	}
 	result.Reason = clean(result.Reason)
