@@ -40,12 +40,12 @@ func (c Calendar) admits(next Hold, room func(at float64) Resources) bool {
 // Volunteers' machines stay up for a Weibull time of this shape and scale, as measured on SETI@home.
 const upShape, upScale = 0.393, 2.964 * 3600
 
-// Risk is the time that a task is expected to lose on a worker that has been up for the given time: the longer a
-// machine has stayed, the less likely it is to go. A task that is cut off loses half its run time on average.
+// Risk is the share of its run time that a task is expected to lose on a worker that has been up for the given time:
+// the longer a machine has stayed, the less likely it is to go. A task that is cut off loses half on average.
 func Risk(uptime, seconds float64) float64 {
 	if seconds < 10 {
 		return 0
 	}
 	hazard := math.Pow((uptime+seconds)/upScale, upShape) - math.Pow(uptime/upScale, upShape)
-	return math.Expm1(min(hazard, 2)) * seconds / 2
+	return math.Expm1(min(hazard, 2)) / 2
 }

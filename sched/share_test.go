@@ -33,23 +33,23 @@ func TestWhoGoesFirst(t *testing.T) {
 		use     []float64
 		want    []Grant
 	}{
-		"owners share": {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{0, 0}, []Grant{{0, 0, 4}, {1, 0, 4}}},
-		"past use counts": {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{4, 0}, []Grant{{0, 0, 2}, {1, 0, 6}}},
+		"owners share":                   {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{0, 0}, []Grant{{0, 0, 4}, {1, 0, 4}}},
+		"past use counts":                {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{4, 0}, []Grant{{0, 0, 2}, {1, 0, 6}}},
 		"an unused share goes to others": {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 1, Options: lasting(9), Owner: 1}}, []float64{50, 0}, []Grant{{0, 0, 7}, {1, 0, 1}}},
 		"priority is within an owner's share": {idle(4), []Class{
 			{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Priority: 1}, {Count: 9, Options: lasting(9), Priority: -5, Owner: 1},
 		}, []float64{0, 0}, []Grant{{1, 0, 2}, {2, 0, 2}}},
-		"a level comes before shares": {idle(2), []Class{{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Owner: 1, Level: 1}}, []float64{0, 50}, []Grant{{1, 0, 2}}},
-		"the critical path goes first": {idle(1), []Class{{Count: 1, Options: lasting(1)}, {Count: 1, Options: lasting(9), Urgency: 1}}, []float64{0}, []Grant{{1, 0, 1}}},
-		"a wide task keeps its place":  {half(), []Class{wide, {Count: 9, Options: lasting(11)}}, []float64{0}, nil},
-		"also against a guess":         {half(), []Class{wide, {Count: 9, Options: lasting(1), Guessed: true}}, []float64{0}, nil},
-		"the gap before it is filled":  {half(), []Class{wide, {Count: 9, Options: lasting(10)}}, []float64{0}, []Grant{{1, 0, 1}}},
+		"a level comes before shares":          {idle(2), []Class{{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Owner: 1, Level: 1}}, []float64{0, 50}, []Grant{{1, 0, 2}}},
+		"the critical path goes first":         {idle(1), []Class{{Count: 1, Options: lasting(1)}, {Count: 1, Options: lasting(9), Urgency: 1}}, []float64{0}, []Grant{{1, 0, 1}}},
+		"a wide task keeps its place":          {half(), []Class{wide, {Count: 9, Options: lasting(11)}}, []float64{0}, nil},
+		"also against a guess":                 {half(), []Class{wide, {Count: 9, Options: lasting(1), Guessed: true}}, []float64{0}, nil},
+		"the gap before it is filled":          {half(), []Class{wide, {Count: 9, Options: lasting(10)}}, []float64{0}, []Grant{{1, 0, 1}}},
 		"firm work keeps out of a reservation": {half(reserved), []Class{{Count: 1, Options: lasting(21), Firm: true}}, []float64{0}, nil},
 		"unless it ends before":                {half(reserved), []Class{{Count: 1, Options: lasting(20), Firm: true}}, []float64{0}, []Grant{{0, 0, 1}}},
 		"best effort does not":                 {half(reserved), []Class{{Count: 1, Options: lasting(21)}}, []float64{0}, []Grant{{0, 0, 1}}},
 		"a copy goes only where it is in time": {idle(1, 1), []Class{{Count: 2, Options: lasting(9, 4), Within: 5}}, []float64{0}, []Grant{{0, 1, 1}}},
 		"a worker that may leave is second choice": {idle(1, 1), []Class{{Count: 1, Options: []Option{
-			{Worker: 0, Seconds: 3500, Risk: Risk(0, 3500)}, {Worker: 1, Seconds: 3600, Risk: Risk(86400, 3600)},
+			{Worker: 0, Seconds: 3500, Risk: 3500 * Risk(0, 3500)}, {Worker: 1, Seconds: 3600, Risk: 3600 * Risk(86400, 3600)},
 		}}}, []float64{0}, []Grant{{0, 1, 1}}},
 		// Min-Min gives the fast worker to the short task, and ends at 11.
 		"the plan beats Min-Min": {idle(1, 1), []Class{{Count: 1, Options: lasting(1, 3)}, {Count: 1, Options: lasting(10, 30)}}, []float64{0}, []Grant{{0, 1, 1}, {1, 0, 1}}},

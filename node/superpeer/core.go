@@ -48,7 +48,7 @@ type Core struct {
 	Resigned bool
 
 	// roster is nil when the members, their ads or their round trips have changed.
-	roster *roster
+	roster    *roster
 	unstamped []*member
 	// arrivals numbers the classes.
 	arrivals uint64
@@ -80,7 +80,7 @@ type member struct {
 	// As a worker: its last load, and the allocations that the load does not yet show.
 	load    *wire.Load
 	pending []pending
-	use []*wire.Use
+	use     []*wire.Use
 	// loadAt and useAt are when those came. They are nil until the next flush.
 	loadAt, useAt *time.Duration
 	// timeline is nil when either has changed.
@@ -168,7 +168,7 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 		if err != nil || card.Site != m.card.Site {
 			return errors.New("bad card")
 		}
-		m.card, m.signedCard, c.regroup = card, msg.Card, true
+		m.card, m.signedCard, c.regroup, c.roster = card, msg.Card, true, nil
 	}
 	if msg.Ad != nil {
 		ad, author, err := discovery.OpenAd(msg.Ad)

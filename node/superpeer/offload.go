@@ -99,7 +99,7 @@ func (c *Core) pickOffloads(now time.Duration, b *roster) (offloads []*Offload) 
 		var stuck *class
 		for _, cl := range m.classes {
 			switch {
-			case cl.Count <= 0 || cl.Within > 0 && len(c.known) == 0:
+			case cl.Count <= 0 || len(c.known) == 0 && cl.line.weighedOn == b && len(cl.line.matches) > 0:
 			case cl.held(now) > 0:
 				c.wakeAfter(cl.overdue)
 			case stuck != nil && stuck.line == cl.line && stuck.Seconds == cl.Seconds:

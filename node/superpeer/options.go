@@ -120,6 +120,10 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 	for _, p := range cl.Paces {
 		paces[peer.ID(p.Worker)] = sane(p.Seconds, maxSeconds)
 	}
+	risks := make([]float64, len(b.uptimes))
+	for i, uptime := range b.uptimes {
+		risks[i] = sched.Risk(uptime.Seconds(), cl.runSeconds(b.speeds/float64(len(b.workers))))
+	}
 	options := make([]sched.Option, 0, len(matches))
 	for _, m := range matches {
 		at, speed := b.at[m.ID], m.Ad.Speed
@@ -133,7 +137,7 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 		if m.ID == owner {
 			o.Setup, o.Seconds = 0, cl.runSeconds(speed)
 		}
-		o.Risk = sched.Risk(float64(max(0, worker.card.UptimeSeconds)), o.Seconds)
+		o.Risk = o.Seconds * risks[b.uptimeOf[at]]
 		c.spare(cl, m, &o)
 		options = append(options, o)
 	}

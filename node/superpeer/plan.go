@@ -43,17 +43,21 @@ func (c *Core) offer(now time.Duration, owner *member, cl *class, offer *wire.Of
 
 // plan maps the members' demand, and picks what to offload from the rest.
 func (c *Core) plan(now time.Duration) []*Offload {
-	if c.waiting() == 0 {
+	var classes []*class
+	for _, m := range c.listed().members {
+		for _, cl := range m.classes {
+			if cl.Count > 0 {
+				classes = append(classes, cl)
+			}
+		}
+	}
+	if len(classes) == 0 {
 		return nil
 	}
 	b := c.board(now)
-	var classes []*class
-	for _, m := range b.members {
-		classes = append(classes, m.classes...)
-	}
 	// Among equals the oldest goes first. In the order of the owners' ids, the last owner could wait for ever.
 	slices.SortFunc(classes, func(a, b *class) int { return cmp.Compare(a.arrival, b.arrival) })
-	if sure := slices.DeleteFunc(slices.Clone(classes), func(cl *class) bool { return cl.level() < guaranteed || cl.Count <= 0 }); len(sure) > 0 {
+	if sure := slices.DeleteFunc(slices.Clone(classes), func(cl *class) bool { return cl.level() < guaranteed }); len(sure) > 0 {
 		// Guaranteed work takes what is free, and only then what best effort holds.
 		c.round(now, b, sure, false)
 		c.round(now, b, sure, true)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/peergrid/peergrid/overlay/election"
 	"github.com/peergrid/peergrid/sched"
 )
 
@@ -23,6 +24,10 @@ type roster struct {
 	at        map[peer.ID]int
 	capacity  []sched.Resources
 	timelines []*sched.Timeline
+	// speeds is the sum of theirs. Their uptimes are few steps, and uptimeOf says which each has.
+	speeds   float64
+	uptimes  []time.Duration
+	uptimeOf []int
 }
 
 func (c *Core) listed() *roster {
@@ -36,6 +41,11 @@ func (c *Core) listed() *roster {
 		if capacity := c.index.Ad(id).GetLends().Amount(); capacity.CPUs > 0 {
 			r.at[id] = len(r.workers)
 			r.workers, r.capacity = append(r.workers, m), append(r.capacity, capacity)
+			uptime := election.Uptime(time.Duration(m.card.UptimeSeconds) * time.Second)
+			if !slices.Contains(r.uptimes, uptime) {
+				r.uptimes = append(r.uptimes, uptime)
+			}
+			r.speeds, r.uptimeOf = r.speeds+c.index.Ad(id).Speed, append(r.uptimeOf, slices.Index(r.uptimes, uptime))
 		}
 	}
 	r.timelines, c.roster = make([]*sched.Timeline, len(r.workers)), r

@@ -88,13 +88,14 @@ func (c *Core) Load(now time.Duration, force bool) *wire.Load {
 	return load
 }
 
-// left is how much longer a running attempt should take. One that has overrun its estimate is taken to need as long again.
+// left is how much longer a running attempt should take. One that has overrun its estimate is taken to need as long again,
+// and no estimate is taken to be so good that a long task is about to end.
 func (a *Attempt) left(now time.Duration) (seconds float64, overrun bool) {
 	expected, elapsed := a.Batch.seconds, (now - a.since).Seconds()
 	if expected == 0 {
 		return max(sched.UnknownSeconds, elapsed), false
 	}
-	return math.Abs(expected - elapsed), elapsed > max(expected, 0.1)
+	return max(math.Abs(expected-elapsed), expected/20), elapsed > max(expected, 0.1)
 }
 
 // Busy reports whether anything is running or queued.

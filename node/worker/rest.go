@@ -3,10 +3,10 @@ package worker
 import "time"
 
 // goodFor is how long the super-peer can do with the figure given for a running task's time left:
-// until a third of it has passed, or all of it if it was a mere guess.
+// until a third of it has passed and a tenth of the whole, or all of it if it was a mere guess.
 func goodFor(b *Batch, left float64) time.Duration {
 	if b.seconds > 0 {
-		left /= 3
+		left = max(left/3, b.seconds/10)
 	}
 	return time.Duration(min(left, Keep.Seconds()) * float64(time.Second))
 }
