@@ -36,7 +36,7 @@ func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &preparer{manifest: newManifest(c.dir, DefaultDir()), spec: spec, base: base, listings: map[string]map[string]bool{}}
+	p := &preparer{manifest: newManifest(c.dir, DefaultDir()), spec: spec, base: base, confined: d.Confined, listings: map[string]map[string]bool{}}
 	for _, step := range []func() error{
 		func() error { return p.addInputs(d.Inputs) },
 		func() error { return p.addItems(sources) },
@@ -71,6 +71,8 @@ type preparer struct {
 	spec  *job.Spec
 	base  string
 	named []string
+	// confined keeps inputs below base.
+	confined bool
 	// listings spare a system call for each word of each task.
 	listings map[string]map[string]bool
 }
@@ -145,6 +147,9 @@ func (p *preparer) addInput(source job.Template, dest string, pos int) error {
 		return fmt.Errorf("input %q: no such file or directory in %s", name, p.base)
 	}
 	for _, m := range matches {
+		if p.confined && !below(p.base, m.Source) {
+			return fmt.Errorf("input %q is not one of the service's own files", name)
+		}
 		if dest != "" {
 			m.Dest = dest
 			if err != nil || strings.HasSuffix(dest, "/") || dest == "." && !isDir(m.Source) {

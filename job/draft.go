@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,6 +24,12 @@ type Draft struct {
 	Inputs   []Input
 	// Secrets are files that every task gets, and that no node keeps.
 	Secrets []Input
+	// ItemBase, if not empty, takes the base directory's place for EachLine, EachRow and EachFile.
+	ItemBase string
+	// Confined is for a draft that someone else wrote. None of its Inputs may then lie outside the base directory.
+	Confined bool
+	// Columns are more names that EachRow's table may have. Like the job's own placeholders, they tell its header from a title.
+	Columns []string
 }
 
 // Input is a file, a directory or a pattern of them that a task finds in its directory.
@@ -72,7 +79,7 @@ func (d *Draft) setEnv(text string) error {
 // Resolve reads the draft's items and gives a valid Spec. sources[i] is where the file spec.Files[i] is on this machine.
 func (d *Draft) Resolve(base string) (spec *Spec, sources []string, err error) {
 	s := d.Spec
-	if base, err = filepath.Abs(base); err != nil {
+	if base, err = filepath.Abs(cmp.Or(d.ItemBase, base)); err != nil {
 		return nil, nil, err
 	}
 	switch {
@@ -112,6 +119,9 @@ func (d *Draft) wanted() map[string]bool {
 			set[fold(m[1])] = true
 		}
 	}
+	for _, name := range d.Columns {
+		set[fold(name)] = true
+	}
 	for name := range d.Values {
 		delete(set, fold(name))
 	}
@@ -121,6 +131,11 @@ func (d *Draft) wanted() map[string]bool {
 	for _, out := range d.Outputs {
 		if out.Name != "" {
 			delete(set, fold(out.Name))
+		}
+	}
+	for _, value := range d.Values {
+		for _, m := range braces.FindAllStringSubmatch(value.Text, -1) {
+			set[fold(m[1])] = set[fold(m[1])] || value.Varies
 		}
 	}
 	return set

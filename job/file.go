@@ -31,9 +31,10 @@ var (
 	jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
 )
 
-func (d *Draft) parse(text string) error {
+// ParseDocument reads the one document of a file in YAML or JSON. It gives nil if there is none.
+func ParseDocument(text string) (*yaml.Node, error) {
 	if Size(len(text)) > maxJobFile {
-		return fmt.Errorf("a job file may have at most %s; keep long lists in a file for each_line or each_row", maxJobFile)
+		return nil, fmt.Errorf("a job file may have at most %s; keep long lists in a file for each_line or each_row", maxJobFile)
 	}
 	if json.Valid([]byte(text)) {
 		text = jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
@@ -49,21 +50,32 @@ func (d *Draft) parse(text string) error {
 		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return explainYAML(err)
+			return nil, explainYAML(err)
 		}
 		if doc.Content[0].Tag == "!!null" {
 			continue
 		}
 		if root != nil {
-			return atLine(doc.Line, "a second document starts here; a job file holds one job")
+			return nil, atLine(doc.Line, "a second document starts here; a job file holds one job")
 		}
 		root = doc.Content[0]
+	}
+	return root, nil
+}
+
+func (d *Draft) parse(text string) error {
+	root, err := ParseDocument(text)
+	if err != nil {
+		return err
+	}
+	if isFlow(root) {
+		return &FlowError{text}
 	}
 	if root == nil || root.Kind != yaml.MappingNode {
 		return errors.New("this is not a job file, which has keys such as command and each_file")
 	}
 	keys, seen := d.keys(), map[string]bool{}
-	err := pairs(root, func(key string, value *yaml.Node) error {
+	err = pairs(root, func(key string, value *yaml.Node) error {
 		name, err := keys.find(key)
 		if err != nil {
 			return err
@@ -112,12 +124,17 @@ func (r readers) find(key string) (string, error) {
 
 // Set does what the flag --key does: it sets one of a job file's keys, or adds to it if that is a list.
 func (d *Draft) Set(key, text string) error {
+	return d.SetNode(key, &yaml.Node{Kind: yaml.ScalarNode, Value: text})
+}
+
+// SetNode is Set for a value as a file has it.
+func (d *Draft) SetNode(key string, value *yaml.Node) error {
 	keys := d.keys()
 	name, err := keys.find(key)
 	if err != nil {
 		return err
 	}
-	if err := keys[name](&yaml.Node{Kind: yaml.ScalarNode, Value: text}); err != nil {
+	if err := keys[name](value); err != nil {
 		return err
 	}
 	return d.Limits.Validate()

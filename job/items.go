@@ -96,6 +96,11 @@ func (s *Spec) Count() int { return max(s.listed(), 1) * s.stride(-1) }
 // HasItems tells whether the job has items, even a single one.
 func (s *Spec) HasItems() bool { return s.listed() > 0 || len(s.Each) > 0 }
 
+// SetItems gives the job the items of another, which they then share. It needs validating again.
+func (s *Spec) SetItems(from *Spec) {
+	s.Array, s.Lines, s.Files, s.Table, s.Each, s.compiled = from.Array, from.Lines, from.Files, from.Table, from.Each, nil
+}
+
 // listed gives the length of the array, list or table; 0 if the job has none.
 func (s *Spec) listed() int {
 	switch {

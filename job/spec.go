@@ -78,8 +78,8 @@ type Spec struct {
 	Table *Table   `json:"table,omitempty"`
 	Each  []Axis   `json:"each,omitempty"`
 
-	// Values are placeholders that are the same in every task: a flow's parameters.
-	Values map[string]string `json:"values,omitempty"`
+	// Values are more placeholders: the parameters of a flow or a service.
+	Values map[string]Value `json:"values,omitempty"`
 	// Ports are placeholders for lists of paths that are known only when a task starts. See TaskWith.
 	Ports []string `json:"ports,omitempty"`
 
@@ -97,6 +97,13 @@ const CheckpointStatus = 85
 
 // DefaultProcesses bounds a task that names no bound, for each of its cores.
 const DefaultProcesses = 1024
+
+// Value is the text that a placeholder stands for.
+type Value struct {
+	Text string `json:"text"`
+	// Varies says that the placeholders of the job's items are replaced in Text. The value may then have a column's name.
+	Varies bool `json:"varies,omitempty"`
+}
 
 // Output names files that a task must write.
 type Output struct {

@@ -49,11 +49,11 @@ var nameFolder = strings.NewReplacer(" ", "_", "-", "_")
 // names resolves placeholders for one job.
 type names struct {
 	exact, folded map[string]field
-	// fixed holds the Values, in order of name.
-	fixed []string
+	// values holds the Values, in order of name.
+	values []template
 }
 
-func (s *Spec) names() names {
+func (s *Spec) itemNames() names {
 	n := names{exact: map[string]field{}, folded: map[string]field{}}
 	for name, kind := range commonFields {
 		n.exact[name] = field{kind: kind}
@@ -66,34 +66,47 @@ func (s *Spec) names() names {
 			n.exact[name] = field{kind: kind}
 		}
 	}
-	add := func(name string, f field) {
-		n.exact[name] = f
-		if _, ambiguous := n.folded[fold(name)]; ambiguous {
-			f = field{}
-		}
-		n.folded[fold(name)] = f
-	}
 	if s.Table != nil {
 		for i, name := range s.Table.Columns {
-			add(name, field{columnField, i})
+			n.add(name, field{columnField, i})
 		}
 	}
 	for i, axis := range s.Each {
-		add(axis.Name, field{axisField, i})
+		n.add(axis.Name, field{axisField, i})
 	}
-	for i, name := range slices.Sorted(maps.Keys(s.Values)) {
-		add(name, field{valueField, i})
-		n.fixed = append(n.fixed, s.Values[name])
+	return n
+}
+
+func (s *Spec) names() names {
+	n := s.itemNames()
+	valueNames := slices.Sorted(maps.Keys(s.Values))
+	for _, name := range valueNames {
+		value := literal(s.Values[name].Text)
+		if s.Values[name].Varies {
+			value = n.cut(s.Values[name].Text)
+		}
+		n.values = append(n.values, value)
+	}
+	for i, name := range valueNames {
+		n.add(name, field{valueField, i})
 	}
 	for i, name := range s.Ports {
-		add(name, field{portField, i})
+		n.add(name, field{portField, i})
 	}
 	for i, out := range s.Outputs {
 		if out.Name != "" {
-			add(out.Name, field{outputField, i})
+			n.add(out.Name, field{outputField, i})
 		}
 	}
 	return n
+}
+
+func (n names) add(name string, f field) {
+	n.exact[name] = f
+	if _, ambiguous := n.folded[fold(name)]; ambiguous && f.kind != valueField {
+		f = field{}
+	}
+	n.folded[fold(name)] = f
 }
 
 func (n names) lookup(name string) field {
@@ -117,14 +130,16 @@ var braces = regexp.MustCompile(`\{([^{}]*)\}`)
 // parse cuts text at the placeholders of this job. Doubled braces around one, as in {{}}, give it as it is.
 func (n names) parse(text string) template { return n.fix(n.cut(text)) }
 
-// fix turns the placeholders that are the same in every task into text.
-func (n names) fix(t template) template {
-	for i, p := range t {
+// fix puts the Values in the place of their placeholders.
+func (n names) fix(t template) (fixed template) {
+	for _, p := range t {
 		if p.field.kind == valueField {
-			t[i] = piece{text: n.fixed[p.field.n]}
+			fixed = append(fixed, n.values[p.field.n]...)
+		} else {
+			fixed = append(fixed, p)
 		}
 	}
-	return t
+	return fixed
 }
 
 func (n names) cut(text string) template {
@@ -219,7 +234,7 @@ func (v values) get(f field) string {
 	case dirField:
 		return path.Dir(s.item(v.pos))
 	case valueField:
-		return s.plan().names.fixed[f.n]
+		return s.plan().names.values[f.n].expand(v, nil)
 	case portField:
 		return strings.Join(v.port(f), " ")
 	case outputField:
@@ -271,8 +286,8 @@ func (s *Spec) compile() (*plan, error) {
 	} else {
 		p.script, err = compileScript(p.names.cut(s.Shell))
 		for _, command := range p.commands {
-			for _, word := range command {
-				p.names.fix(word)
+			for i, word := range command {
+				command[i] = p.names.fix(word)
 			}
 		}
 		p.argv = []template{literal("/bin/sh"), literal("-c"), literal(p.text)}
@@ -347,12 +362,19 @@ var nameInBraces = regexp.MustCompile(`[${]?\{([\pL_][\pL\pN_-]*)\}`)
 func (s *Spec) Unresolved() []string {
 	var list []string
 	n := s.names()
-	for _, text := range s.texts() {
+	search := func(text string, known func(field) bool) {
 		for _, m := range nameInBraces.FindAllStringSubmatch(text, -1) {
-			if m[0] == "{"+m[1]+"}" && n.lookup(m[1]).kind == noField {
+			if m[0] == "{"+m[1]+"}" && !known(n.lookup(m[1])) {
 				list = append(list, m[1])
 			}
 		}
+	}
+	for _, text := range s.texts() {
+		search(text, func(f field) bool { return f.kind != noField })
+	}
+	n = s.itemNames()
+	for _, value := range s.Values {
+		search(value.Text, func(f field) bool { return f.kind != noField || !value.Varies })
 	}
 	slices.Sort(list)
 	return slices.Compact(list)

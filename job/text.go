@@ -31,7 +31,7 @@ var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 // withText hands parse the text of a file, or of standard input for "-", with \n ending its lines.
 // It puts the file's name in front of any error.
 func withText(base, name string, parse func(text string) error) error {
-	text, err := readText(base, name)
+	text, err := ReadText(base, name)
 	if err == nil {
 		err = parse(text)
 	}
@@ -54,7 +54,8 @@ func inFile(name string, err error) error {
 	return nil
 }
 
-func readText(base, name string) (string, error) {
+// ReadText gives the text of a file, or of standard input for "-", as DecodeText does.
+func ReadText(base, name string) (string, error) {
 	file := os.Stdin
 	if name != "-" {
 		var err error

@@ -197,10 +197,14 @@ func (s *Spec) validateItems() error {
 	}
 	names := slices.Concat(s.Names(), s.Ports)
 	for name, value := range s.Values {
-		if err := checkItem(value); err != nil {
+		if err := checkItem(value.Text); err != nil {
 			return err
 		}
-		names = append(names, name)
+		if !slices.ContainsFunc(s.Names(), func(column string) bool { return fold(column) == fold(name) }) {
+			names = append(names, name)
+		} else if !value.Varies {
+			return fmt.Errorf(`%q is both a column and a parameter; rename one or, for a service, write with: {%[1]s: "{%[1]s}"}`, name)
+		}
 	}
 	for _, out := range s.Outputs {
 		if out.Name != "" {
@@ -333,7 +337,15 @@ func (s *Spec) samples(f field) []int {
 		n, stride = len(s.Each[f.n].Values), s.stride(f.n)
 	case f.kind == itemField && n == 0:
 		n, stride = len(s.Each[0].Values), s.stride(0)
-	case s.Array != nil || n == 0 || f.kind == valueField || f.kind == portField:
+	case f.kind == valueField:
+		positions := []int{0}
+		for _, p := range s.plan().names.values[f.n] {
+			if p.field.kind != noField {
+				positions = append(positions, s.samples(p.field)...)
+			}
+		}
+		return positions
+	case s.Array != nil || n == 0 || f.kind == portField:
 		n = 1
 	}
 	positions := make([]int, n)

@@ -22,8 +22,6 @@ type Flow struct {
 	Steps []*Step `json:"steps"`
 	// Pins are the registry's entries that the flow was compiled from. They are a record, and change nothing in a run.
 	Pins []Pin `json:"pins,omitempty"`
-	// OutDir is where results land on the machine that fetches them.
-	OutDir string `json:"out_dir,omitempty"`
 
 	steps, data map[string]int
 }

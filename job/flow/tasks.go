@@ -79,7 +79,7 @@ func (s *Step) Bind(items *job.Spec) (*job.Spec, error) {
 		return s.Spec, nil
 	}
 	spec := *s.Spec
-	spec.Array, spec.Lines, spec.Files, spec.Table, spec.Each = items.Array, items.Lines, items.Files, items.Table, items.Each
+	spec.SetItems(items)
 	if !spec.HasItems() && s.Fan.Kind != Tasks {
 		return nil, fmt.Errorf("%s gave no item", s.Fan.From)
 	}
@@ -130,6 +130,9 @@ func Members(spec *job.Spec, output, pos int, paths []string) []Member {
 	var members []Member
 	places := map[string]int{}
 	for i, file := range paths {
+		if len(spec.Ports) > 0 && strings.HasPrefix(file, InputDir+"/") && !strings.HasPrefix(glob, InputDir+"/") {
+			continue // a wide pattern matches the task's inputs too
+		}
 		for end := 1; end <= len(file); end++ {
 			if end < len(file) && file[end] != '/' || !doublestar.MatchUnvalidated(glob, file[:end]) {
 				continue

@@ -35,7 +35,7 @@ func (f *Flow) Validate() error {
 	if len(f.Steps) == 0 || len(f.Steps) > MaxSteps || len(f.Data) > MaxSteps {
 		return fmt.Errorf("a flow has from 1 to %d steps, and at most as many data nodes", MaxSteps)
 	}
-	if err := (&job.Spec{Name: f.Name, OutDir: f.OutDir, Shell: ":"}).Validate(); err != nil {
+	if err := (&job.Spec{Name: f.Name, Shell: ":"}).Validate(); err != nil {
 		return err
 	}
 	f.steps, f.data = make(map[string]int, len(f.Steps)), make(map[string]int, len(f.Data))
@@ -113,15 +113,33 @@ func (f *Flow) checkStep(s *Step) error {
 			return fmt.Errorf("input %.200s: %w", in.Name, err)
 		}
 	}
-	if err := s.Spec.Validate(); err != nil {
+	spec := s.Spec
+	if s.Fan.Kind != Own {
+		spec = new(*s.Spec)
+		spec.SetItems(f.Root(s).sampleItems(spec))
+	}
+	if err := spec.Validate(); err != nil {
 		return err
 	}
-	for _, out := range s.Spec.Outputs {
-		if s.Spec.Template(out.Glob).Late() {
+	for _, out := range spec.Outputs {
+		if spec.Template(out.Glob).Late() {
 			return fmt.Errorf("the output %q has {job} or {attempt} in it, so that no other step or run could find it", out.Glob)
 		}
 	}
 	return nil
+}
+
+// sampleItems gives the items of a step that is a Root or, if they are not known yet, one that could be, to check a user of them with.
+func (s *Step) sampleItems(user *job.Spec) *job.Spec {
+	const sample = "9081726354" // it is a number, for a script that computes with it, and no file's name
+	switch s.Fan.Kind {
+	case Files:
+		return &job.Spec{Files: []string{sample}}
+	case Rows:
+		columns := append(user.Unresolved(), sample)
+		return &job.Spec{Table: &job.Table{Columns: columns, Rows: [][]string{slices.Repeat([]string{sample}, len(columns))}}}
+	}
+	return s.Spec
 }
 
 func (f *Flow) checkFan(s *Step) error {
@@ -153,7 +171,7 @@ func (f *Flow) checkSource(from Source) error {
 }
 
 func (f *Flow) checkInput(s *Step, in Input) error {
-	if err := errors.Join(CheckName(in.Name), f.checkSource(in.From)); err != nil {
+	if err := errors.Join(CheckName(strings.Replace(in.Name, ".", "_", 1)), f.checkSource(in.From)); err != nil {
 		return err
 	}
 	switch {

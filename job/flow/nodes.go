@@ -1,0 +1,197 @@
+package flow
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/peergrid/peergrid/job"
+)
+
+// A text is a value of a file, and where it stands.
+type text struct {
+	value string
+	line  int
+}
+
+// An entry is a key of a mapping and its value.
+type entry struct {
+	key  string
+	line int
+	node *yaml.Node
+}
+
+// A parser reads the shape of one file. It goes on after a problem, to find the others too.
+type parser struct {
+	file     string
+	step     string
+	problems Problems
+	// visited counts keys and elements, since aliases can make a small file stand for a huge one.
+	visited int
+}
+
+const maxVisits, maxMerges = 2_000_000, 16
+
+func (p *parser) fail(line int, format string, args ...any) {
+	p.problems.add(Problem{File: p.file, Line: line, Step: p.step, Message: fmt.Sprintf(format, args...)})
+}
+
+func (p *parser) visit(n *yaml.Node) bool {
+	if p.visited <= maxVisits {
+		if p.visited += 1 + len(n.Content); p.visited > maxVisits {
+			p.fail(n.Line, "the file's aliases stand for too much; write it out, or split it")
+		}
+	}
+	return p.visited <= maxVisits
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Tag == "!!null" }
+
+// entries lists a mapping, with what its << keys merge in.
+func (p *parser) entries(e entry) []entry { return p.merged(e, 0) }
+
+func (p *parser) merged(e entry, depth int) []entry {
+	switch {
+	case isNull(e.node) || !p.visit(e.node):
+		return nil
+	case e.node.Kind != yaml.MappingNode || depth > maxMerges:
+		p.fail(e.line, "%s needs names with values, each as NAME: VALUE on a line of its own, indented below it", e.key)
+		return nil
+	}
+	var own, inherited []entry
+	seen := map[string]int{}
+	for pair := range slices.Chunk(e.node.Content, 2) {
+		next := entry{follow(pair[0]).Value, pair[0].Line, follow(pair[1])}
+		switch first, twice := seen[next.key]; {
+		case pair[0].Tag == "!!merge":
+			for _, from := range p.elements(next) {
+				inherited = append(inherited, p.merged(from, depth+1)...)
+			}
+		case twice:
+			p.fail(next.line, "%s is set twice, here and on line %d", next.key, first)
+		default:
+			seen[next.key], own = next.line, append(own, next)
+		}
+	}
+	for _, next := range inherited {
+		if _, has := seen[next.key]; !has {
+			seen[next.key], own = next.line, append(own, next)
+		}
+	}
+	return own
+}
+
+// named lists a mapping whose keys are names that the author chose.
+func (p *parser) named(e entry) []entry {
+	return slices.DeleteFunc(p.entries(e), func(e entry) bool {
+		err := CheckName(e.key)
+		if err != nil {
+			p.fail(e.line, "%v", err)
+		}
+		return err != nil
+	})
+}
+
+// elements lists a sequence, or a single value in place of one.
+func (p *parser) elements(e entry) []entry {
+	if e.node.Kind != yaml.SequenceNode {
+		return []entry{e}
+	}
+	if !p.visit(e.node) {
+		return nil
+	}
+	list := make([]entry, len(e.node.Content))
+	for i, n := range e.node.Content {
+		list[i] = entry{e.key, n.Line, follow(n)}
+	}
+	return list
+}
+
+// fields say what each key of a mapping does.
+type fields map[string]func(entry)
+
+// read hands each value to its key's function. Keys are spelt as freely as those of a job file.
+func (p *parser) read(e entry, keys fields) {
+	seen := map[string]int{}
+	for _, next := range p.entries(e) {
+		key := job.Fold(next.key)
+		if keys[key] == nil && keys[key+"s"] != nil {
+			key += "s"
+		}
+		switch first, twice := seen[key]; {
+		case keys[key] == nil:
+			p.fail(next.line, "unknown key %q; %s", next.key, suggest(next.key, "keys here", slices.Collect(maps.Keys(keys))))
+		case twice:
+			p.fail(next.line, "%s is set twice, here and on line %d", key, first)
+		case !isNull(next.node):
+			next.key = key
+			keys[key](next)
+		}
+		seen[key] = next.line
+	}
+}
+
+// short reads a mapping, or a value that stands for the mapping with just the given key.
+func (p *parser) short(e entry, key string, keys fields) {
+	switch _, err := job.Scalar(e.node); {
+	case isNull(e.node):
+	case err != nil && e.node.Kind == yaml.MappingNode:
+		p.read(e, keys)
+	default:
+		keys[key](e)
+	}
+}
+
+func (p *parser) text(e entry) text {
+	value, err := job.Scalar(e.node)
+	if err != nil {
+		p.fail(e.line, "%s: %v", e.key, err)
+	}
+	return text{value, e.line}
+}
+
+func (p *parser) into(t *text) func(entry) { return func(e entry) { *t = p.text(e) } }
+
+func (p *parser) onto(list *[]text) func(entry) {
+	return func(e entry) {
+		for _, element := range p.elements(e) {
+			*list = append(*list, p.text(element))
+		}
+	}
+}
+
+func (p *parser) flag(yes *bool) func(entry) {
+	return func(e entry) {
+		var err error
+		if *yes, err = job.ParseYesNo(p.text(e).value); err != nil {
+			p.fail(e.line, "%s: %v", e.key, err)
+		}
+	}
+}
+
+// scalars calls visit with each single value of a key, and gives a copy that has what visit returned in their places.
+// No key of a job goes deeper than a mapping of lists.
+func scalars(n *yaml.Node, depth int, visit func(text) string) *yaml.Node {
+	if value, err := job.Scalar(n); err == nil && (depth > 0 || len(n.Content) > 0 || n.Kind == yaml.ScalarNode) {
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: visit(text{value, n.Line}), Line: n.Line}
+	}
+	clone := *n
+	clone.Content = slices.Clone(n.Content)
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 1 && depth == 0 {
+			clone.Content[i] = scalars(follow(child), 1, visit)
+		} else if _, err := job.Scalar(follow(child)); n.Kind == yaml.SequenceNode && err == nil {
+			clone.Content[i] = scalars(follow(child), 2, visit)
+		}
+	}
+	return &clone
+}
