@@ -64,6 +64,8 @@ type Spec struct {
 
 	// Gang, if set, has all the tasks run at the same time.
 	Gang *Gang `json:"gang,omitempty"`
+	// Ontology is the text of the network's own file, if the job's expressions depend on it. The node that takes the job sets it.
+	Ontology string `json:"ontology,omitempty"`
 
 	// A job has either a Command, which no shell sees, or a Shell script.
 	Command []string          `json:"command,omitempty"`
