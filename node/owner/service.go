@@ -125,7 +125,7 @@ func (s *Service) do(f func()) {
 	}
 	for id, msg := range e.Send {
 		if l := s.lines[id]; l != nil && l.link != nil {
-			l.link.Send(msg)
+			l.link.Send(s.carryInputs(msg))
 		}
 	}
 	for _, d := range e.Fetch {
