@@ -27,13 +27,14 @@ func (n *Node) chores(ctx context.Context) {
 		}
 		n.volunteer.observe(len(n.parts.Worker.Status().Work) > 0)
 		n.lend()
+		n.findCheckers(ctx)
 		super := n.parts.Member.Super().Author()
 		if starved++; super == "" || !n.passedOver(ctx, super) {
 			starved = 0
 		}
 		switch {
 		case super == "":
-		case n.parts.Opinions.Opinion(super).Distrusted():
+		case n.parts.Opinions.Rate(super).Misleads():
 			n.parts.Member.Shun(super, "this node distrusts it")
 		case starved >= starvedChecks:
 			n.parts.Member.Shun(super, "it leaves this node's tasks waiting beside idle workers")
@@ -57,4 +58,19 @@ func (n *Node) passedOver(ctx context.Context, super peer.ID) bool {
 		ad, _, err := discovery.OpenAd(e.Ad)
 		return err != nil || e.FreeCpus < ad.GetLends().GetCpus()
 	})
+}
+
+// findCheckers tells the owner of the jobs that no member could run. Their checks need not wait for one.
+func (n *Node) findCheckers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, choreEvery)
+	defer cancel()
+	for _, job := range n.parts.Owner.Stranded() {
+		found, err := n.parts.Member.Search(ctx, &wire.Search{
+			Needs: job.Needs, Owner: []byte(n.ID()), Trust: n.parts.Opinions.Ratings(), WholeNetwork: true, Explain: true, Limit: int32(len(job.Refused)) + 1,
+		})
+		usable := func(e *wire.Entry) bool { return !slices.Contains(job.Refused, e.GetAd().Author()) }
+		if err == nil && found.SilentGrids == 0 && !slices.ContainsFunc(found.Entries, usable) {
+			n.parts.Owner.NoMember(job.Job)
+		}
+	}
 }

@@ -18,12 +18,32 @@ func (h *Host) startGossip() (err error) {
 	// A grid is a star. Its hub must keep every member in its mesh, because they have no other way to hear.
 	params.Dhi = maxConnections
 	params.HeartbeatInterval = 2 * time.Second
+	// Only invalid messages count. A lab shares one address, and a quiet member has done no wrong.
+	scoring := &pubsub.PeerScoreParams{
+		Topics: map[string]*pubsub.TopicScoreParams{}, AppSpecificScore: func(peer.ID) float64 { return 0 },
+		DecayInterval: time.Minute, DecayToZero: 0.01, RetainScore: time.Hour,
+	}
 	// With the default queues of 32, bursts are dropped without a word.
 	h.pubsub, err = pubsub.NewGossipSub(h.ctx, h.p2p, pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true),
 		pubsub.WithValidateQueueSize(512), pubsub.WithPeerOutboundQueueSize(512), pubsub.WithValidateWorkers(1),
-		pubsub.WithMaxMessageSize(2*MaxGossip))
+		pubsub.WithMaxMessageSize(2*MaxGossip), pubsub.WithPeerScore(scoring, &pubsub.PeerScoreThresholds{
+			GossipThreshold: -1, PublishThreshold: -ignoredAfter * ignoredAfter, GraylistThreshold: -ignoredAfter * ignoredAfter,
+		}))
 	return err
 }
+
+// Hearing is what a node makes of a gossiped message.
+type Hearing int
+
+// Only News is passed on, and only Invalid counts against the neighbour that it came from.
+const (
+	News Hearing = iota
+	Stale
+	Invalid
+)
+
+// A neighbour is no longer listened to after more than ignoredAfter invalid messages. They are forgotten within an hour.
+const ignoredAfter = 4
 
 // Topic is a subscription to gossip.
 type Topic struct {
@@ -35,17 +55,17 @@ type Topic struct {
 	tasks sync.WaitGroup
 }
 
-// Subscribe joins a topic. Hear gets each message with its author, whose signature has been checked, and reports
-// whether it is worth passing on. Joined is called when a neighbour subscribes: gossip has no history.
-func (h *Host) Subscribe(name string, hear func(author peer.ID, data []byte) bool, joined func()) (*Topic, error) {
+// Subscribe joins a topic. Hear gets each message with its author, whose signature has been checked.
+// Joined is called when a neighbour subscribes: gossip has no history.
+func (h *Host) Subscribe(name string, hear func(author peer.ID, data []byte) Hearing, joined func()) (*Topic, error) {
 	validate := func(_ context.Context, _ peer.ID, m *pubsub.Message) pubsub.ValidationResult {
 		switch {
 		case len(m.Data) > MaxGossip:
 			return pubsub.ValidationReject
-		case m.GetFrom() == h.ID() || hear(m.GetFrom(), m.Data):
+		case m.GetFrom() == h.ID():
 			return pubsub.ValidationAccept
 		}
-		return pubsub.ValidationIgnore
+		return [...]pubsub.ValidationResult{News: pubsub.ValidationAccept, Stale: pubsub.ValidationIgnore, Invalid: pubsub.ValidationReject}[hear(m.GetFrom(), m.Data)]
 	}
 	if err := h.pubsub.RegisterTopicValidator(name, validate, pubsub.WithValidatorInline(true)); err != nil {
 		return nil, err
@@ -53,6 +73,11 @@ func (h *Host) Subscribe(name string, hear func(author peer.ID, data []byte) boo
 	t := &Topic{host: h}
 	var err error
 	if t.topic, err = h.pubsub.Join(name); err != nil {
+		return nil, err
+	}
+	// The score is minus the square of the count.
+	score := &pubsub.TopicScoreParams{TopicWeight: 1, TimeInMeshQuantum: time.Second, InvalidMessageDeliveriesWeight: -1, InvalidMessageDeliveriesDecay: 0.9}
+	if err := t.topic.SetScoreParams(score); err != nil {
 		return nil, err
 	}
 	if t.peers, err = t.topic.EventHandler(); err != nil {

@@ -104,6 +104,9 @@ func (h *Host) Certificate() *wire.Certificate {
 	return h.members.cert
 }
 
+// IsRevoked reports whether a certificate was refused only because of a revocation.
+func IsRevoked(err error) bool { return errors.As(err, new(*admission.RevokedError)) }
+
 // Rights checks the certificate of a node that need not be connected.
 func (h *Host) Rights(id peer.ID, cert *wire.Certificate) (admission.Rights, error) {
 	lineage, err := admission.Verify(h.Network(), id, cert)

@@ -532,9 +532,9 @@ func (x *Advice) GetBad() float64 {
 	return 0
 }
 
-type TrustRequest struct {
+type JudgeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A name or an id. Without one, every opinion is listed.
+	// A name or an id.
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// "pin", "block" or "clear", to change the node's standing first.
 	Ruling        string `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
@@ -542,20 +542,20 @@ type TrustRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *TrustRequest) Reset() {
-	*x = TrustRequest{}
+func (x *JudgeRequest) Reset() {
+	*x = JudgeRequest{}
 	mi := &file_client_apiv1_trust_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *TrustRequest) String() string {
+func (x *JudgeRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*TrustRequest) ProtoMessage() {}
+func (*JudgeRequest) ProtoMessage() {}
 
-func (x *TrustRequest) ProtoReflect() protoreflect.Message {
+func (x *JudgeRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_client_apiv1_trust_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -567,19 +567,19 @@ func (x *TrustRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use TrustRequest.ProtoReflect.Descriptor instead.
-func (*TrustRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use JudgeRequest.ProtoReflect.Descriptor instead.
+func (*JudgeRequest) Descriptor() ([]byte, []int) {
 	return file_client_apiv1_trust_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *TrustRequest) GetNode() string {
+func (x *JudgeRequest) GetNode() string {
 	if x != nil {
 		return x.Node
 	}
 	return ""
 }
 
-func (x *TrustRequest) GetRuling() string {
+func (x *JudgeRequest) GetRuling() string {
 	if x != nil {
 		return x.Ruling
 	}
@@ -684,7 +684,7 @@ const file_client_apiv1_trust_proto_rawDesc = "" +
 	"\x06aspect\x18\x05 \x01(\tR\x06aspect\x12\x12\n" +
 	"\x04good\x18\x06 \x01(\x01R\x04good\x12\x10\n" +
 	"\x03bad\x18\a \x01(\x01R\x03bad\":\n" +
-	"\fTrustRequest\x12\x12\n" +
+	"\fJudgeRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06ruling\x18\x02 \x01(\tR\x06ruling\"C\n" +
 	"\vOpinionList\x124\n" +
@@ -709,7 +709,7 @@ var file_client_apiv1_trust_proto_goTypes = []any{
 	(*Opinion)(nil),               // 2: peergrid.api.v1.Opinion
 	(*Aspect)(nil),                // 3: peergrid.api.v1.Aspect
 	(*Advice)(nil),                // 4: peergrid.api.v1.Advice
-	(*TrustRequest)(nil),          // 5: peergrid.api.v1.TrustRequest
+	(*JudgeRequest)(nil),          // 5: peergrid.api.v1.JudgeRequest
 	(*OpinionList)(nil),           // 6: peergrid.api.v1.OpinionList
 	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp

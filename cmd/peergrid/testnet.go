@@ -98,10 +98,14 @@ func testnetUpCommand(a *app) *cobra.Command {
 	nodes := cmd.Flags().Int("nodes", 4, "start `N` nodes")
 	siteText := cmd.Flags().String("sites", "", "spread them over `SITES`: a number, or names such as lab,home (default: one site)")
 	cpus := cmd.Flags().IntSlice("cpus", []int{2, 1, 4, 1}, "the `CORES` that the nodes lend in turn")
+	guests := cmd.Flags().Int("guests", 0, "have the last `N` nodes join as guests")
 	compose := composeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if *nodes < 1 || *nodes > testnet.MaxNodes {
 			return usageError("--nodes is from 1 to %d, not %d; 'peergrid sim' takes more", testnet.MaxNodes, *nodes)
+		}
+		if *guests < 0 || *guests >= *nodes {
+			return usageError("--guests is from 0 to %d, since the first node is the founder", *nodes-1)
 		}
 		if len(*cpus) == 0 || slices.Min(*cpus) < 0 || slices.Max(*cpus) > 1024 {
 			return usageError("--cpus takes numbers from 0 to 1024, as in 2,1,4")
@@ -121,6 +125,9 @@ func testnetUpCommand(a *app) *cobra.Command {
 			return err
 		}
 		plan.Machines = testnet.Mixed(*nodes, *cpus, sites, most)
+		for i := *nodes - *guests; i < *nodes; i++ {
+			plan.Machines[i].Guest = true
+		}
 		return a.testnetUp(ctx, plan)
 	}
 	return cmd
@@ -216,7 +223,7 @@ func (a *app) printTestnet(ctx context.Context, n *testnet.Network) error {
 			if err := array.add(object{
 				{"name", m.Name}, {"id", m.ID}, {"site", m.Site}, {"cpus", m.CPUs}, {"memory", m.Memory}, {"state", states[m.Name]},
 				{"role", statuses[i].GetRole()}, {"super_peer", statuses[i].GetSuperPeer()}, {"dir", n.NodeDir(m.Name)},
-				{"side", m.Side}, {"delay_seconds", m.Delay.Seconds()},
+				{"guest", m.Guest}, {"side", m.Side}, {"delay_seconds", m.Delay.Seconds()},
 				{"lies", object{{"results", m.Lies.Results}, {"failures", m.Lies.Failures}, {"opinions", m.Lies.Opinions}}},
 			}); err != nil {
 				return err

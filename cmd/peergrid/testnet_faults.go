@@ -68,9 +68,10 @@ func faultCommands(a *app) []*cobra.Command {
 		})
 	})
 	var share float64
+ var collude bool
 	lie := command("lie results|failures|opinions|nothing NODE...", "Make nodes forge results, feign failures or invert their opinions, or be honest again", 2,
 		func(ctx context.Context, args []string) error {
-			lies, known := map[string]scenario.Lies{"results": {Results: share}, "failures": {Failures: share}, "opinions": {Opinions: true}, "nothing": {}}[args[0]]
+			lies, known := map[string]scenario.Lies{"results": {Results: share, Collude: collude}, "failures": {Failures: share}, "opinions": {Opinions: true}, "nothing": {}}[args[0]]
 			if !known {
 				return usageError("nodes can lie about results, failures, opinions or nothing, not %q", args[0])
 			}
@@ -82,6 +83,7 @@ func faultCommands(a *app) []*cobra.Command {
 			})
 		})
 	lie.Flags().Float64Var(&share, "share", 1, "lie about this `FRACTION` of the tasks")
+	lie.Flags().BoolVar(&collude, "collude", false, "have them all forge the same tasks, with the same output")
 	return []*cobra.Command{
 		plain("kill", "End nodes as a power cut would, keeping their disks", "killed", (*testnet.Network).Kill),
 		plain("stop", "Let nodes leave cleanly", "stopped", (*testnet.Network).Stop),

@@ -27,6 +27,7 @@ func testnetInnerCommands(a *app) []*cobra.Command {
 			return lab.Run(ctx, cfg)
 		},
 	}
+	node.Flags().BoolVar(&cfg.Guest, "guest", false, "join as a guest")
 	node.Flags().BoolVar(&cfg.Founder, "founder", false, "found the network, and leave an invite for the others")
 	node.Flags().Uint16Var(&cfg.Number, "number", 0, "mark the node's packets with `N`")
 	node.Flags().Float64Var(&cfg.Speed, "speed", 0, "advertise this `SPEED` (default: measure it)")

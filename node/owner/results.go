@@ -44,10 +44,11 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 	if w == nil || !w.wanted {
 		return
 	}
-	if msg.Contact.Peer() == from {
+	if c.lastNow, c.lastWall = now, wall; msg.Contact.Peer() == from {
 		c.want(msg.Contact)
 	}
 	if msg.Holding != nil {
+		c.meet(from, msg.Holding)
 		c.linked(wall, w, msg.Holding)
 	}
 	for _, id := range msg.Started {
@@ -63,7 +64,9 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 		switch {
 		case result.Check() != nil:
 			c.cheat(now, wall, t, "the worker sent a malformed result")
-		case !t.job.pin(result):
+		case c.opinions.Rate(from).Refused():
+			c.result(now, wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "this node refuses it"})
+		case !c.inImage(t, result):
 			c.result(now, wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "it has another version of the image"})
 		case result.Ran() && slices.ContainsFunc(c.toFetch(t, result), func(b *wire.Blob) bool { return !b.Carried() }):
 			t.start(wall)
@@ -72,9 +75,19 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 			c.result(now, wall, t, result)
 		}
 	}
+	c.answered(now, wall, w, msg)
 	if msg.Leaving {
 		c.Unlinked(now, from, true)
 	}
+}
+
+// inImage reports whether a result ran in the job's image. A guest has no say in which that is.
+func (c *Core) inImage(t *try, result *wire.Result) bool {
+	if j := t.job; j.image != "" && !j.pinned && c.isGuest(t.worker.id) {
+		result.Image = ""
+		return true
+	}
+	return t.job.pin(result)
 }
 
 func (w *worker) try(id *wire.Attempt) *try {
@@ -110,24 +123,32 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 		delete(j.bars, w.id)
 		c.opinions.Observe(w.id, w.name, trust.Evidence{Good: 1})
 		// Only now is it known that the task could succeed, and so that those failures say something of their workers.
+		// A guest's word is not enough for that.
 		for _, id := range slices.Concat(t.task.failedOn, t.task.faultedOn) {
-			if id != w.id {
+			if id != w.id && !c.isGuest(w.id) {
 				c.opinions.Observe(id, "", trust.Evidence{Bad: 1})
 			}
 		}
 		c.timed(now, t, result)
 		c.retire(t.task)
-		c.record(wall, t, result, true)
+		c.conclude(wall, t, result)
 	case wire.Outcome_OUTCOME_FAILED:
 		t.start(wall)
 		t.task.failedOn = append(t.task.failedOn, w.id)
 		c.timed(now, t, result)
-		c.record(wall, t, result, len(t.task.failedOn) > j.Spec.Retries)
+		if len(t.task.failedOn) > j.Spec.Retries {
+			c.conclude(wall, t, result)
+		} else {
+			c.record(wall, t, result, false)
+		}
 	case wire.Outcome_OUTCOME_CHECKPOINT:
 		t.start(wall)
 		c.retire(t.task)
 		t.task.checkpoint = &wire.Checkpoint{Files: result.Outputs, Stdout: result.Stdout, Stderr: result.Stderr, Shelf: shelfFor(t, result)}
 		result.Outputs, result.Stdout, result.Stderr = nil, nil, nil
+		if j.verifying && c.isGuest(w.id) {
+ t.task.savers = append(t.task.savers, w.id)
+}
 		// Any other try began from the checkpoint before.
 		c.stopOthers(t)
 		c.record(wall, t, result, false)
@@ -149,7 +170,7 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 func (c *Core) fault(now time.Duration, wall time.Time, t *try, reason string) {
 	j, w := t.job, t.worker
 	if t.task.faultedOn = append(t.task.faultedOn, w.id); len(t.task.faultedOn) >= maxFaults || j.faults >= jobFaults*len(j.Workers) {
-		c.record(wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: reason}, true)
+		c.conclude(wall, t, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: reason})
 		return
 	}
 	if j.bar(now, w, faultBar, reason) && j.samples == 0 {
@@ -184,20 +205,32 @@ func (j *Job) bar(now time.Duration, w *worker, least time.Duration, reason stri
 func (c *Core) record(wall time.Time, t *try, result *wire.Result, final bool) {
 	j, task := t.job, t.task
 	result.Attempt, task.recorded = t.id, t.id.Number
-	c.commit.Results = append(c.commit.Results, &wire.TaskRecord{
+	c.store(&wire.TaskRecord{
 		Result: result, Final: final, Node: t.worker.name, Attempts: max(1, task.attempts), FailedOn: wire.RawIDs(task.failedOn),
-		Checkpoint: task.checkpoint,
+		Checkpoint: task.checkpoint, Check: task.check(),
 	})
 	c.commit.acks = append(c.commit.acks, ack{t.worker.id, t.id})
-	if c.uncommitted++; c.uncommitted == maxUncommitted+1 {
-		c.stale = true
-	}
 	if !final {
+		if j.verifying {
+			task.ran = append(task.ran, t.worker.id)
+		}
 		c.requeue(t)
 		return
 	}
 	c.stopOthers(t)
 	c.forget(t)
+	c.finish(wall, j, task, result)
+}
+
+func (c *Core) store(r *wire.TaskRecord) {
+	c.commit.Results = append(c.commit.Results, r)
+	if c.uncommitted++; c.uncommitted == maxUncommitted+1 {
+		c.stale = true
+	}
+}
+
+// finish settles a task whose final result has been stored, and that no worker has.
+func (c *Core) finish(wall time.Time, j *Job, task *task, result *wire.Result) {
 	j.settle(task.position, result.Outcome)
 	c.fed(wall, j, task, result)
 	c.endIfDone(wall, j)

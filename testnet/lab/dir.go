@@ -26,12 +26,13 @@ const Marker = "peergrid-testnet.json"
 
 const (
 	inviteFile = "invite"
+	publicFile = "public-invite"
 	// These are in each node's Lab.
 	lockFile, pidFile, conditionsFile = "lock", "pid", "conditions.json"
 )
 
 // Entries is what nodes make in a Dir.
-var Entries = []string{"nodes", "lab", inviteFile, inviteFile + ".new", "node.sock"}
+var Entries = []string{"nodes", "lab", inviteFile, inviteFile + ".new", publicFile, publicFile + ".new", "node.sock"}
 
 // File is a path in the directory.
 func (d Dir) File(name string) string { return filepath.Join(string(d), name) }

@@ -7,6 +7,7 @@ package lab
 import (
 	"context"
 	"errors"
+"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -22,6 +23,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node"
 	"github.com/peergrid/peergrid/overlay"
+"github.com/peergrid/peergrid/testnet/scenario"
 )
 
 // Config sets up a testnet's node.
@@ -34,6 +36,8 @@ type Config struct {
 	// Founder founds the network, leaves an invite in the testnet's directory, and answers on its socket.
 	// The others wait for that invite.
 	Founder bool
+	// Guest joins by the public invite that the founder also leaves. Such guests may submit jobs, so that they have opinions to tell.
+	Guest bool
 	// Speed, unless 0, is advertised in place of the measured one.
 	Speed float64
 	// Stretch, if above 1, makes each task hold its slot that many times as long, as on a slower machine.
@@ -49,6 +53,7 @@ type subject struct {
 	number     uint16
 	conditions atomic.Pointer[Conditions]
 	saving     sync.Mutex
+	ran atomic.Int64
 	packets    atomic.Int64
 	bytes      atomic.Int64
 }
@@ -84,10 +89,17 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		Report: func(r *wire.Report) { s.conditions.Load().Lies.Report(r) },
 		Result: func(r *wire.Result) {
 			stretch(ctx, r, cfg.Stretch)
-			s.conditions.Load().Lies.Result(r, rand.Float64())
+			// Colluders know a task by its true output.
+			task := uint64(crc32.ChecksumIEEE(r.Stdout.GetHash()))
+			s.conditions.Load().Lies.Apply(r, scenario.Run{Node: cfg.Name, Task: task, Before: int(s.ran.Add(1)) - 1, Draw: rand.Float64()})
 		},
 	}
-	start := join
+	start := func(ctx context.Context, root Dir, settings node.Config) (*node.Node, func(), error) {
+		if cfg.Guest {
+			return join(ctx, root, publicFile, settings)
+		}
+		return join(ctx, root, inviteFile, settings)
+	}
 	if cfg.Founder {
 		start = found
 	}
@@ -116,14 +128,19 @@ func stretch(ctx context.Context, r *wire.Result, times float64) {
 func found(ctx context.Context, root Dir, cfg node.Config) (*node.Node, func(), error) {
 	// The last run's invite may name an address that is now another container's.
 	os.Remove(root.File(inviteFile))
+	os.Remove(root.File(publicFile))
 	n, err := node.Start(ctx, cfg)
 	if err != nil {
 		return nil, nil, err
 	}
-	invitation, err := n.API().Invite(ctx, &apiv1.InviteRequest{Expires: durationpb.New(inviteLife)})
-	if err == nil {
-		err = WriteFile(root.File(inviteFile), []byte(invitation.Token))
+	leave := func(file string, public bool) error {
+		invitation, err := n.API().Invite(ctx, &apiv1.InviteRequest{Expires: durationpb.New(inviteLife), Public: public, MaySubmit: public})
+		if err != nil {
+			return err
+		}
+		return WriteFile(root.File(file), []byte(invitation.Token))
 	}
+	err = errors.Join(leave(inviteFile, false), leave(publicFile, true))
 	var front net.Listener
 	if err == nil {
 		front, err = Listen(string(root))
@@ -135,9 +152,9 @@ func found(ctx context.Context, root Dir, cfg node.Config) (*node.Node, func(), 
 	return n, func() { front.Close() }, nil
 }
 
-func join(ctx context.Context, root Dir, cfg node.Config) (*node.Node, func(), error) {
+func join(ctx context.Context, root Dir, file string, cfg node.Config) (*node.Node, func(), error) {
 	invite := func() string {
-		token, _ := os.ReadFile(root.File(inviteFile)) // The founder has yet to write it.
+		token, _ := os.ReadFile(root.File(file)) // The founder has yet to write it.
 		return string(token)
 	}
 	for pause := time.Duration(0); overlay.Sleep(ctx, pause); pause = 50 * time.Millisecond {

@@ -13,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/x/simlibp2p"
 	"github.com/marcopolo/simnet"
 
@@ -21,7 +20,6 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node"
 	"github.com/peergrid/peergrid/testnet/scenario"
-	"github.com/peergrid/peergrid/trust"
 )
 
 var calibrate = flag.Bool("calibrate", false, "compare the traffic model with real hosts, which takes minutes")
@@ -101,9 +99,9 @@ func (l layout) modelled(t *testing.T) scenario.Traffic {
 	w := newWorld(planOf(t, fmt.Sprintf("duration: %v\nlatency: {within_site: 10ms, between_sites: 10ms}\nmachines: [{count: %d, sites: %d, cpus: 0}]",
 		calming+measuring, l.hosts, l.sites), 1))
 	for _, m := range w.machines[:l.gossips] {
-		m.evidence = map[peer.ID]trust.Evidence{}
+		m.book = new(wire.Book)
 		for i := range l.subjects {
-			m.evidence[peer.ID(fmt.Sprint(i))] = trust.Evidence{Good: 1}
+			m.book.Evidence = append(m.book.Evidence, &wire.Evidence{Subject: fmt.Append(nil, i), Good: 1})
 		}
 	}
 	w.schedule(w.formed+calming, nil, func() { w.reset(w.now) })

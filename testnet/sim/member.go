@@ -38,8 +38,12 @@ var errNoAnswer = errors.New("no answer")
 
 func (l *life) join() {
 	lends := l.lends()
+	role := l.Role
+ if l.Guest {
+ role = "member"
+}
 	l.setCard(&wire.Card{
-		Contact: l.contact, Name: l.Name, Site: l.Site, Pin: wire.Pin(wire.Pin_value["PIN_"+strings.ToUpper(l.Role)]),
+		Contact: l.contact, Name: l.Name, Site: l.Site, Pin: wire.Pin(wire.Pin_value["PIN_"+strings.ToUpper(role)]),
 		Cpus: lends.Cpus, Memory: lends.Memory, Invite: l.contact.Id, Issuer: l.machines[0].contact.Id,
 	})
 	l.after(time.Minute, l.age)
@@ -164,7 +168,7 @@ func (l *life) leave() {
 // judgeSuper leaves a super-peer that the node distrusts.
 func (l *life) judgeSuper() {
 	if _, card := l.superCard(); card != nil {
-		if id := card.Contact.Peer(); id != l.id && !(steps{l}).Shuns(id) && l.startOpinions().rate(id).Distrusted() {
+		if id := card.Contact.Peer(); id != l.id && !(steps{l}).Shuns(id) && l.startOpinions().Rate(id).Misleads() {
 			if l.shunned == nil {
 				l.shunned = map[peer.ID]time.Duration{}
 			}

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"encoding/binary"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,11 +14,14 @@ import (
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
 	"github.com/peergrid/peergrid/testnet/scenario"
-	"github.com/peergrid/peergrid/trust"
 )
 
 // machine is a node's hardware, identity and disk: all that outlasts a crash.
 type machine struct {
+	// coreTime is what its tasks have run for.
+	coreTime time.Duration
+	// ran counts the tasks that it has finished under its present identity.
+ ran int
 	*scenario.Node
 	index, site int
 	id          peer.ID
@@ -38,7 +42,7 @@ type machine struct {
 
 	incarnation uint64
 	known       []*wire.Contact
-	evidence    map[peer.ID]trust.Evidence
+	book *wire.Book
 	jobs        jobStore
 	kept        map[keptKey]*wire.KeptResult
 	// unsubmitted are the jobs that came while the node was down.
@@ -49,15 +53,19 @@ type machine struct {
 const memoryPerCore = 2 * job.GiB
 
 func (w *world) newMachine(index, site int) *machine {
-	// Ids and contacts are as long as real ones, so that messages are too.
-	id := []byte{0, 36, 8, 1, 18, 32}
-	for range 4 {
-		id = binary.BigEndian.AppendUint64(id, w.random.Uint64())
-	}
-	m := &machine{Node: &w.plan.Nodes[index], index: index, site: site, id: peer.ID(id), off: true}
-	m.key, m.contact = wire.SimulatedKey(m.id), &wire.Contact{Id: id, Addrs: [][]byte{make([]byte, 8)}, Reach: wire.Reach_REACH_OPEN}
+	m := &machine{Node: &w.plan.Nodes[index], index: index, site: site, id: newID(w.random), off: true}
+	m.key, m.contact = wire.SimulatedKey(m.id), &wire.Contact{Id: []byte(m.id), Addrs: [][]byte{make([]byte, 8)}, Reach: wire.Reach_REACH_OPEN}
 	m.contact.Relays = []*wire.Contact{proto.CloneOf(m.contact)}
 	return m
+}
+
+// newID is as long as a real one, so that messages are too.
+func newID(random *rand.Rand) peer.ID {
+	id := []byte{0, 36, 8, 1, 18, 32}
+	for range 4 {
+		id = binary.BigEndian.AppendUint64(id, random.Uint64())
+	}
+	return peer.ID(id)
 }
 
 func (m *machine) lends() *wire.Resources {
@@ -108,7 +116,7 @@ func (w *world) start(m *machine) {
 	if len(m.jobs.open) > 0 {
 		l.startOwner()
 	}
-	if len(m.evidence) > 0 {
+	if m.book != nil || m.Lies.Invents() {
 		l.startOpinions()
 	}
 	l.join()
@@ -123,6 +131,7 @@ func (w *world) kill(m *machine) {
 	if l == nil {
 		return
 	}
+	l.countRuns()
 	l.dead, m.life, m.off = true, nil, true
 	w.up.add(w.now, -1)
 	if l.term != nil {

@@ -1,25 +1,21 @@
 package sim
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/internal/wire"
+	ledger "github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/testnet/scenario"
 	"github.com/peergrid/peergrid/trust"
 )
 
 // Gossip is a model: a report reaches all of a grid at once, by way of its super-peer, and is read when an opinion is needed.
 
-const (
-	repeatEvery = 2 * time.Minute
-	maxSubjects = 1024
-	// judgeEvery is how often a node thinks about its super-peer.
-	judgeEvery = 5 * time.Second
-)
+// judgeEvery is how often a node thinks about its super-peer.
+const judgeEvery = 5 * time.Second
 
 // topic holds the last report of each node that has published in a grid.
 type topic struct {
@@ -28,17 +24,17 @@ type topic struct {
 }
 
 type report struct {
-	author   peer.ID
-	evidence map[peer.ID]trust.Evidence
-	version  int
+	author *machine
+	*wire.Report
+	version int
 }
 
-// opinions is a node's book.
+// opinions is a node's ledger.
 type opinions struct {
+	*ledger.Ledger
 	life *life
-	book *trust.Book[peer.ID]
 	// told is what it last published; nil if there is news.
-	told       map[peer.ID]trust.Evidence
+	told       *wire.Report
 	publishing *timer
 	// read is the version of the topic that it has caught up with.
 	topic *topic
@@ -47,11 +43,20 @@ type opinions struct {
 
 func (l *life) startOpinions() *opinions {
 	if l.opinions == nil {
-		o := &opinions{life: l, book: trust.NewBook(l.id)}
-		for id, e := range l.evidence {
-			o.book.Observe(id, e)
-		}
+		o := &opinions{life: l, Ledger: newLedger(l.id, l.plan, l.random, func(id peer.ID) bool { return l.byID[id].Guest })}
+		o.Restore(l.book)
 		l.opinions, o.publishing = o, l.newTimer(o.publish)
+		gap := ledger.UrgentGap
+		o.Changed = func(urgent bool) {
+			if o.told != nil {
+				gap = trust.ReportGap(len(o.told.Evidence))
+			}
+			if o.told = nil; urgent {
+				o.publishing.by(l.now + ledger.UrgentGap)
+				l.after(ledger.UrgentGap, func() { l.renewCheats(o) })
+			}
+			o.publishing.by(l.now + gap)
+		}
 	}
 	return l.opinions
 }
@@ -82,76 +87,55 @@ func (o *opinions) catchUp() {
 	}
 	for _, r := range o.topic.reports {
 		if r.version > o.read {
-			o.book.Hear(r.author, r.evidence)
+			o.Hear(r.author.id, r.author.Guest, r.Report)
 		}
 	}
 	o.read = o.topic.version
 }
 
-func (o *opinions) rate(id peer.ID) trust.Opinion {
+func (o *opinions) Rate(id peer.ID) trust.Rating {
 	o.catchUp()
-	return o.book.Rate(id).Opinion
+	return o.Ledger.Rate(id)
 }
 
-func (o *opinions) Trust(id peer.ID) float64 { return o.rate(id).Expected() }
-
-func (o *opinions) Ratings() (list []*wire.Rating) {
+func (o *opinions) Trust(id peer.ID) float64 {
 	o.catchUp()
-	ratings := o.book.Ratings()
-	for _, id := range sortedKeys(ratings) {
-		list = append(list, &wire.Rating{Node: []byte(id), Trust: ratings[id].Expected()})
-	}
-	return list
+	return o.TrustAs(id, o.life.byID[id].Guest)
 }
 
-func (o *opinions) Observe(subject peer.ID, _ string, e trust.Evidence) {
-	if subject != o.life.id {
-		o.book.Observe(subject, e)
-		o.told = nil
-		o.publishing.by(o.life.now + o.book.ReportGap())
-	}
-}
-
-func falsified(lies scenario.Lies, evidence map[peer.ID]trust.Evidence) map[peer.ID]trust.Evidence {
-	report, told := new(wire.Report), maps.Clone(evidence)
-	for id, e := range evidence {
-		report.Evidence = append(report.Evidence, &wire.Evidence{Subject: []byte(id), Good: e.Good, Bad: e.Bad})
-	}
-	lies.Report(report)
-	for _, e := range report.Evidence {
-		told[peer.ID(e.Subject)] = trust.Evidence{Good: e.Good, Bad: e.Bad}
-	}
-	return told
+func (o *opinions) Ratings() []*wire.Rating {
+	o.catchUp()
+	return o.Ledger.Ratings()
 }
 
 func (o *opinions) publish() {
 	l, news := o.life, o.told == nil
 	if news {
-		l.evidence = o.book.Own()
-		if o.told = l.evidence; l.Lies.Opinions {
-			o.told = falsified(l.Lies, l.evidence)
+		l.book, o.told = o.Save(), o.Report()
+		if l.Lies.Report(o.told); l.Lies.Invents() {
+			o.told = invent(l.Lies, l.plan, func(node int) peer.ID { return l.machines[node].id })
 		}
 	}
-	if len(o.told) == 0 {
+	if len(o.told.Evidence) == 0 {
 		return
 	}
-	o.publishing.set(l.now + repeatEvery)
+	o.publishing.set(l.now + ledger.RepeatEvery)
 	hub := l.hub()
 	if hub == nil || len(hub.links) < 2 {
 		return
 	}
-	l.countGossip(len(hub.links)-1, min(len(o.told), maxSubjects))
+	l.countGossip(len(hub.links)-1, len(o.told.Evidence))
 	topic := &hub.topic
-	at := slices.IndexFunc(topic.reports, func(r *report) bool { return r.author == l.id })
+	at := slices.IndexFunc(topic.reports, func(r *report) bool { return r.author == l.machine })
 	if at < 0 {
 		at, topic.reports = len(topic.reports), append(topic.reports, nil)
 	} else if !news {
 		return
 	}
 	topic.version++
-	topic.reports[at] = &report{l.id, o.told, topic.version}
+	topic.reports[at] = &report{l.machine, o.told, topic.version}
 	// Only bad news of the super-peer can make a member leave it.
-	if o.told[hub.life.id].Bad+l.evidence[hub.life.id].Bad > 0 {
+	if slices.ContainsFunc(o.told.Evidence, func(e *wire.Evidence) bool { return peer.ID(e.Subject) == hub.life.id && e.Bad+e.Misled > 0 }) {
 		for _, id := range sortedKeys(hub.links) {
 			member := hub.links[id].peer.life
 			member.after(l.jitter(judgeEvery), member.judgeSuper)

@@ -30,6 +30,8 @@ type jobStore struct {
 type storedJob struct {
 	spec    *job.Spec
 	results map[int32]*wire.TaskRecord
+	// places says where each final one is among the run's.
+ places map[int32]int
 	final   int
 	given   []peer.ID
 }
@@ -66,7 +68,7 @@ func (l *life) startOwner() *submitter {
 		return l.owner
 	}
 	o := &submitter{Core: owner.NewCore(l.id, l.startOpinions(), nil), life: l, lines: map[peer.ID]*line{}, ticked: l.now}
-	l.owner, o.ticking = o, l.newTimer(o.tick)
+	l.owner, o.ticking, o.NoCopies = o, l.newTimer(o.tick), l.plan.Policy.NoCopies
 	o.do(func() {
 		for _, index := range sortedKeys(l.jobs.open) {
 			o.Add(wall(l.now), l.load(index, l.jobs.open[index]))
@@ -94,10 +96,11 @@ func (w *world) submit(index int) {
 		return
 	}
 	spec := &job.Spec{Limits: j.Limits, Command: []string{"sleep", strconv.FormatFloat(j.Run.Seconds(), 'f', 3, 64)}, Array: &job.Range{First: 1, Last: int64(j.Tasks)}}
+	gangUp(spec, j)
 	if w.err = spec.Validate(); w.err != nil {
 		return
 	}
-	o, stored := m.life.startOwner(), &storedJob{spec: spec, results: map[int32]*wire.TaskRecord{}}
+	o, stored := m.life.startOwner(), &storedJob{spec: spec, results: map[int32]*wire.TaskRecord{}, places: map[int32]int{}}
 	m.jobs.open[index] = stored
 	o.do(func() { o.Add(wall(w.now), w.load(index, stored)) })
 }
@@ -113,7 +116,10 @@ func (o *submitter) skipTo(t time.Duration) {
 func (o *submitter) tick() {
 	o.skipTo(o.life.now - owner.TickEvery)
 	o.ticked = o.life.now
-	o.do(func() { o.Tick(o.life.now) })
+	o.do(func() {
+o.Tick(o.life.now)
+ answerStranded(o.Core, o.life.now, o.life.plan)
+})
 }
 
 // do runs f, and then carries out what the core has decided.
@@ -137,8 +143,9 @@ func (o *submitter) do(f func()) {
 			line.link.send(tasks, e.Send[id])
 		}
 	}
+	o.seek(e.Seek)
 	if e.Demand != nil {
-		l.toSuper(scheduling, &wire.FromMember{Demand: e.Demand})
+		l.toSuper(scheduling, &wire.FromMember{Demand: l.steered(e.Demand)})
 	}
 	if o.Unsaved() && !o.writing {
 		o.write(o.Commit())
@@ -202,16 +209,20 @@ func (l *life) store(commit *owner.Commit) {
 		id := r.Result.Attempt
 		index := jobIndex(id.Job)
 		j := l.jobs.open[index]
-		if j == nil || j.results[id.Task].GetFinal() {
+		if j != nil && j.results[id.Task].GetFinal() && !r.Final && j.spec.Retractable() {
+			j.final--
+			l.retract(j.places[id.Task])
+		} else if j == nil || j.results[id.Task].GetFinal() {
 			l.violate("task %d of job %d got a result after its final one", id.Task, index)
 			continue
 		}
 		if j.results[id.Task] = r; r.Final {
 			j.final++
+ j.places[id.Task] = len(l.results)
 			started := time.Unix(0, r.Result.StartedUnixNano).Sub(wall(l.formed))
 			l.results = append(l.results, scenario.Task{
 				Job: index, Worker: l.byName[r.Node].index, Started: started, Ended: started + time.Duration(r.Result.WallNanos), Attempts: int(r.Attempts),
-				Failed: r.Result.Outcome != wire.Outcome_OUTCOME_DONE, Wrong: string(r.Result.Stdout.GetData()) == scenario.Forged,
+				Failed: r.Result.Outcome != wire.Outcome_OUTCOME_DONE, Wrong: scenario.IsForged(r.Result.Stdout.GetData()),
 			})
 		}
 	}

@@ -51,6 +51,7 @@ type world struct {
 	ended      int
 	results    []scenario.Task
 	trust      trustLog
+	tally tally
 	violations []string
 	err        error
 }
@@ -72,6 +73,9 @@ func Run(ctx context.Context, plan *scenario.Plan) (scenario.Result, error) {
 	if plan.Policy.CentralQueue {
 		return centralQueue(plan), nil
 	}
+	if plan.Policy.Lean {
+ return playLean(ctx, plan)
+}
 	return newWorld(plan).play(ctx)
 }
 
@@ -139,8 +143,10 @@ func (w *world) play(ctx context.Context) (scenario.Result, error) {
 	if arrived, _ := slices.BinarySearchFunc(w.plan.Jobs, w.now-w.formed, func(j scenario.Job, now time.Duration) int { return cmp.Compare(j.At, now) }); held+w.ended < arrived {
 		w.violate("%d jobs have been lost", arrived-held-w.ended)
 	}
-	r := w.plan.Result("sim", w.now-w.formed, w.results, grids)
+	r := w.plan.Result("sim", w.now-w.formed, w.standing(), grids)
 	r.Messages, r.Traffic = w.report(w.now)
+	r.Wasted = w.wasted()
+	w.countCheats(&r)
 	r.Trust, r.Violations = slices.Concat(w.trust.moments...), w.violations
 	return r, nil
 }
