@@ -77,8 +77,8 @@ type Batch struct {
 	deadline time.Duration
 	// firm says that its tasks are not evicted for guaranteed work, and evicts that they are such work.
 	firm, evicts bool
-	inside *reservation
-	muster *muster
+	inside       *reservation
+	muster       *muster
 }
 
 type stage int
@@ -158,12 +158,12 @@ type Core struct {
 	super, lastSuper peer.ID
 	superSince       time.Duration
 
-	owners  map[peer.ID]*owner
-	jobs    map[jobKey]*Job
-	queue   []*Batch
-	running map[*Attempt]bool
+	owners   map[peer.ID]*owner
+	jobs     map[jobKey]*Job
+	queue    []*Batch
+	running  map[*Attempt]bool
 	calendar []*reservation
-	uses map[peer.ID]*use
+	uses     map[peer.ID]*use
 	// used holds recent allocations, so that none is used twice, and seen those that the super-peer has not been told of.
 	used map[uint64]time.Duration
 	seen []uint64
@@ -171,7 +171,7 @@ type Core struct {
 	loadChanged bool
 	// loadDue is when time alone will have made it so, and useDue when the uses are next told.
 	loadDue, useDue time.Duration
-	effects Effects
+	effects         Effects
 }
 
 // NewCore starts an idle worker that lends what the ad says.
@@ -397,15 +397,6 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 		b.deadline = now + b.period
 	}
 	return nil
-}
-
-// Blobs lists the inputs of the batch's queued tasks.
-func (b *Batch) Blobs() []*wire.Blob {
-	blobs := wire.BlobsOf(b.Job.Terms.Inputs)
-	for _, a := range b.queued {
-		blobs = append(blobs, wire.BlobsOf(a.Task.Inputs)...)
-	}
-	return blobs
 }
 
 // Fetched notes that a batch's inputs are here, or why not. A fault is this worker's; any other failure is the network's.
