@@ -137,12 +137,17 @@ func (n *Node) run(start context.Context) error {
 	inGrid := make(chan struct{}, 1)
 	n.lend()
 	p.Owner.Start()
+	p.Opinions.Meet(n.ID(), n.cfg.Name) // For its reports.
 	tasks.Go(func() { p.Opinions.Run(ctx) })
 	tasks.Go(func() { n.chores(ctx) })
 	events := member.Events{
-		Offers: p.Owner.Offers,
-		Grid:   p.Opinions.Joined,
+		Offers: func(offers []*wire.Offer) {
+			p.Opinions.Offered(p.Member.Super().Author(), offers)
+			p.Owner.Offers(offers)
+		},
+		Grid: p.Opinions.Joined,
 		Joined: func(super peer.ID, send func(*wire.FromMember)) {
+			p.Opinions.Consult(&wire.Contact{Id: []byte(super)})
 			p.Worker.Joined(super, send)
 			p.Owner.Joined(send)
 			overlay.Signal(inGrid)

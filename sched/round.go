@@ -3,7 +3,6 @@ package sched
 import (
 	"cmp"
 	"iter"
-	"maps"
 	"slices"
 )
 
@@ -52,7 +51,7 @@ type Grant struct{ Class, Worker, Count int }
 const maxGrant = 2048
 
 // Map runs one round: it maps waiting tasks to workers, and returns those that start within their horizon, at most one
-// grant for each class and worker. It gets the classes oldest first, and uses the timelines up.
+// grant for each class and worker, in the order that they are to start. It gets the classes oldest first, and uses the timelines up.
 // Use has what each owner has had so far, as Resources.Weight counts it; the next task is always that of the owner with least.
 func (m *Mapping) Map(workers []*Timeline, classes []Class, use []float64) []Grant {
 	r := &round{Mapping: m, workers: workers, classes: classes, use: slices.Clone(use), left: make([]int, len(classes)), granted: map[[2]int]int{}}
@@ -76,11 +75,10 @@ func (m *Mapping) Map(workers []*Timeline, classes []Class, use []float64) []Gra
 	for level := range runs(order, func(c int) int { return classes[c].Level }) {
 		r.share(slices.Collect(runs(level, func(c int) int { return classes[c].Owner })))
 	}
-	var grants []Grant
-	for _, pair := range slices.SortedFunc(maps.Keys(r.granted), func(a, b [2]int) int { return slices.Compare(a[:], b[:]) }) {
-		grants = append(grants, Grant{pair[0], pair[1], r.granted[pair]})
+	for i, g := range r.grants {
+		r.grants[i].Count = r.granted[[2]int{g.Class, g.Worker}]
 	}
-	return grants
+	return r.grants
 }
 
 type round struct {
@@ -90,6 +88,7 @@ type round struct {
 	use     []float64
 	left    []int
 	granted map[[2]int]int // by class and worker
+	grants  []Grant
 	// horizon is the farthest of any option, and the first filled workers have no room within it.
 	horizon float64
 	filled  int
@@ -127,7 +126,7 @@ func (r *round) share(owners [][]int) {
 		owner, oldest int
 		// half is half of what one of its tasks weighs. Counting it keeps large tasks from overshooting a share.
 		half float64
-		next          func() (struct{}, bool)
+		next func() (struct{}, bool)
 	}
 	var turns []turn
 	for _, classes := range owners {
@@ -186,8 +185,10 @@ func (r *round) serve(classes []int, goOn func() bool) {
 // take maps a task of a class to a worker. Without room there now, the task is only pencilled in.
 func (r *round) take(c int, at choice) {
 	class, worker := &r.classes[c], r.workers[at.Worker]
-	if at.room {
-		r.granted[[2]int{c, at.Worker}]++
+	if pair := [2]int{c, at.Worker}; at.room {
+		if r.granted[pair]++; r.granted[pair] == 1 {
+			r.grants = append(r.grants, Grant{Class: c, Worker: at.Worker})
+		}
 	}
 	if !at.room && (class.wide() || len(worker.holds) > 0) {
 		worker.Hold(Hold{Need: class.Need, From: at.start, Until: at.start + at.Seconds})

@@ -88,7 +88,7 @@ func TestChoices(t *testing.T) {
 		classes []Class
 		want    []Grant
 	}{
-		"the constrained class goes first":   {idle(1, 1), []Class{class(1, on(0, 1), on(1, 2)), class(1, on(0, 9))}, []Grant{{0, 1, 1}, {1, 0, 1}}},
+		"the constrained class goes first":   {idle(1, 1), []Class{class(1, on(0, 1), on(1, 2)), class(1, on(0, 9))}, []Grant{{1, 0, 1}, {0, 1, 1}}},
 		"the short task goes first":          {idle(1), []Class{class(1, on(0, 9)), class(1, on(0, 1))}, []Grant{{1, 0, 1}}},
 		"unless the long one is starved":     {idle(1), []Class{{Count: 2, Need: core, Options: []Option{on(0, 9)}, Starved: true}, class(1, on(0, 1))}, []Grant{{0, 0, 1}}},
 		"a fast worker is waited for":        {busy(1), []Class{class(1, on(0, 1), on(1, 9))}, nil},

@@ -34,8 +34,8 @@ func TestWhoGoesFirst(t *testing.T) {
 		want    []Grant
 	}{
 		"owners share":                   {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{0, 0}, []Grant{{0, 0, 4}, {1, 0, 4}}},
-		"past use counts":                {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{4, 0}, []Grant{{0, 0, 2}, {1, 0, 6}}},
-		"an unused share goes to others": {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 1, Options: lasting(9), Owner: 1}}, []float64{50, 0}, []Grant{{0, 0, 7}, {1, 0, 1}}},
+		"past use counts":                {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 99, Options: lasting(9), Owner: 1}}, []float64{4, 0}, []Grant{{1, 0, 6}, {0, 0, 2}}},
+		"an unused share goes to others": {idle(8), []Class{{Count: 99, Options: lasting(1)}, {Count: 1, Options: lasting(9), Owner: 1}}, []float64{50, 0}, []Grant{{1, 0, 1}, {0, 0, 7}}},
 		"priority is within an owner's share": {idle(4), []Class{
 			{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Priority: 1}, {Count: 9, Options: lasting(9), Priority: -5, Owner: 1},
 		}, []float64{0, 0}, []Grant{{1, 0, 2}, {2, 0, 2}}},

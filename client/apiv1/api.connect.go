@@ -56,6 +56,8 @@ const (
 	NodeServiceGridsProcedure = "/peergrid.api.v1.NodeService/Grids"
 	// NodeServiceTrustProcedure is the fully-qualified name of the NodeService's Trust RPC.
 	NodeServiceTrustProcedure = "/peergrid.api.v1.NodeService/Trust"
+	// NodeServiceJudgeProcedure is the fully-qualified name of the NodeService's Judge RPC.
+	NodeServiceJudgeProcedure = "/peergrid.api.v1.NodeService/Judge"
 	// NodeServiceDoctorProcedure is the fully-qualified name of the NodeService's Doctor RPC.
 	NodeServiceDoctorProcedure = "/peergrid.api.v1.NodeService/Doctor"
 	// JobServiceSubmitProcedure is the fully-qualified name of the JobService's Submit RPC.
@@ -97,6 +99,8 @@ type NodeServiceClient interface {
 	Find(context.Context, *FindRequest) (*Found, error)
 	Grids(context.Context, *emptypb.Empty) (*GridList, error)
 	Trust(context.Context, *emptypb.Empty) (*OpinionList, error)
+	// Judge gives one opinion with the advice behind it, and can pin or block its node first.
+	Judge(context.Context, *JudgeRequest) (*Opinion, error)
 	Doctor(context.Context, *emptypb.Empty) (*CheckList, error)
 }
 
@@ -171,6 +175,12 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(nodeServiceMethods.ByName("Trust")),
 			connect.WithClientOptions(opts...),
 		),
+		judge: connect.NewClient[JudgeRequest, Opinion](
+			httpClient,
+			baseURL+NodeServiceJudgeProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("Judge")),
+			connect.WithClientOptions(opts...),
+		),
 		doctor: connect.NewClient[emptypb.Empty, CheckList](
 			httpClient,
 			baseURL+NodeServiceDoctorProcedure,
@@ -192,6 +202,7 @@ type nodeServiceClient struct {
 	find      *connect.Client[FindRequest, Found]
 	grids     *connect.Client[emptypb.Empty, GridList]
 	trust     *connect.Client[emptypb.Empty, OpinionList]
+	judge     *connect.Client[JudgeRequest, Opinion]
 	doctor    *connect.Client[emptypb.Empty, CheckList]
 }
 
@@ -285,6 +296,15 @@ func (c *nodeServiceClient) Trust(ctx context.Context, req *emptypb.Empty) (*Opi
 	return nil, err
 }
 
+// Judge calls peergrid.api.v1.NodeService.Judge.
+func (c *nodeServiceClient) Judge(ctx context.Context, req *JudgeRequest) (*Opinion, error) {
+	response, err := c.judge.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Doctor calls peergrid.api.v1.NodeService.Doctor.
 func (c *nodeServiceClient) Doctor(ctx context.Context, req *emptypb.Empty) (*CheckList, error) {
 	response, err := c.doctor.CallUnary(ctx, connect.NewRequest(req))
@@ -311,6 +331,8 @@ type NodeServiceHandler interface {
 	Find(context.Context, *FindRequest) (*Found, error)
 	Grids(context.Context, *emptypb.Empty) (*GridList, error)
 	Trust(context.Context, *emptypb.Empty) (*OpinionList, error)
+	// Judge gives one opinion with the advice behind it, and can pin or block its node first.
+	Judge(context.Context, *JudgeRequest) (*Opinion, error)
 	Doctor(context.Context, *emptypb.Empty) (*CheckList, error)
 }
 
@@ -381,6 +403,12 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(nodeServiceMethods.ByName("Trust")),
 		connect.WithHandlerOptions(opts...),
 	)
+	nodeServiceJudgeHandler := connect.NewUnaryHandlerSimple(
+		NodeServiceJudgeProcedure,
+		svc.Judge,
+		connect.WithSchema(nodeServiceMethods.ByName("Judge")),
+		connect.WithHandlerOptions(opts...),
+	)
 	nodeServiceDoctorHandler := connect.NewUnaryHandlerSimple(
 		NodeServiceDoctorProcedure,
 		svc.Doctor,
@@ -409,6 +437,8 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 			nodeServiceGridsHandler.ServeHTTP(w, r)
 		case NodeServiceTrustProcedure:
 			nodeServiceTrustHandler.ServeHTTP(w, r)
+		case NodeServiceJudgeProcedure:
+			nodeServiceJudgeHandler.ServeHTTP(w, r)
 		case NodeServiceDoctorProcedure:
 			nodeServiceDoctorHandler.ServeHTTP(w, r)
 		default:
@@ -458,6 +488,10 @@ func (UnimplementedNodeServiceHandler) Grids(context.Context, *emptypb.Empty) (*
 
 func (UnimplementedNodeServiceHandler) Trust(context.Context, *emptypb.Empty) (*OpinionList, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.NodeService.Trust is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) Judge(context.Context, *JudgeRequest) (*Opinion, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.NodeService.Judge is not implemented"))
 }
 
 func (UnimplementedNodeServiceHandler) Doctor(context.Context, *emptypb.Empty) (*CheckList, error) {

@@ -2263,7 +2263,7 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x05quick\x18\x02 \x01(\bR\x05quick\"8\n" +
 	"\fRetryRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
-	"\x06limits\x18\x02 \x01(\tR\x06limits2\xbb\x05\n" +
+	"\x06limits\x18\x02 \x01(\tR\x06limits2\xfd\x05\n" +
 	"\vNodeService\x12=\n" +
 	"\x06Status\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.NodeStatus\x126\n" +
 	"\x04Down\x12\x16.google.protobuf.Empty\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -2274,7 +2274,8 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\tNameAdmin\x12\x18.peergrid.api.v1.NodeRef\x1a\x15.peergrid.api.v1.Node\x12<\n" +
 	"\x04Find\x12\x1c.peergrid.api.v1.FindRequest\x1a\x16.peergrid.api.v1.Found\x12:\n" +
 	"\x05Grids\x12\x16.google.protobuf.Empty\x1a\x19.peergrid.api.v1.GridList\x12=\n" +
-	"\x05Trust\x12\x16.google.protobuf.Empty\x1a\x1c.peergrid.api.v1.OpinionList\x12<\n" +
+	"\x05Trust\x12\x16.google.protobuf.Empty\x1a\x1c.peergrid.api.v1.OpinionList\x12@\n" +
+	"\x05Judge\x12\x1d.peergrid.api.v1.JudgeRequest\x1a\x18.peergrid.api.v1.Opinion\x12<\n" +
 	"\x06Doctor\x12\x16.google.protobuf.Empty\x1a\x1a.peergrid.api.v1.CheckList2\xf5\x04\n" +
 	"\n" +
 	"JobService\x12=\n" +
@@ -2329,12 +2330,14 @@ var file_client_apiv1_api_proto_goTypes = []any{
 	(*emptypb.Empty)(nil),         // 23: google.protobuf.Empty
 	(*InviteRequest)(nil),         // 24: peergrid.api.v1.InviteRequest
 	(*FindRequest)(nil),           // 25: peergrid.api.v1.FindRequest
-	(*Invitation)(nil),            // 26: peergrid.api.v1.Invitation
-	(*Node)(nil),                  // 27: peergrid.api.v1.Node
-	(*Found)(nil),                 // 28: peergrid.api.v1.Found
-	(*GridList)(nil),              // 29: peergrid.api.v1.GridList
-	(*OpinionList)(nil),           // 30: peergrid.api.v1.OpinionList
-	(*Explanation)(nil),           // 31: peergrid.api.v1.Explanation
+	(*JudgeRequest)(nil),          // 26: peergrid.api.v1.JudgeRequest
+	(*Invitation)(nil),            // 27: peergrid.api.v1.Invitation
+	(*Node)(nil),                  // 28: peergrid.api.v1.Node
+	(*Found)(nil),                 // 29: peergrid.api.v1.Found
+	(*GridList)(nil),              // 30: peergrid.api.v1.GridList
+	(*OpinionList)(nil),           // 31: peergrid.api.v1.OpinionList
+	(*Opinion)(nil),               // 32: peergrid.api.v1.Opinion
+	(*Explanation)(nil),           // 33: peergrid.api.v1.Explanation
 }
 var file_client_apiv1_api_proto_depIdxs = []int32{
 	2,  // 0: peergrid.api.v1.NodeStatus.connections:type_name -> peergrid.api.v1.Connection
@@ -2363,40 +2366,42 @@ var file_client_apiv1_api_proto_depIdxs = []int32{
 	25, // 23: peergrid.api.v1.NodeService.Find:input_type -> peergrid.api.v1.FindRequest
 	23, // 24: peergrid.api.v1.NodeService.Grids:input_type -> google.protobuf.Empty
 	23, // 25: peergrid.api.v1.NodeService.Trust:input_type -> google.protobuf.Empty
-	23, // 26: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
-	8,  // 27: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
-	23, // 28: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
-	7,  // 29: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
-	7,  // 30: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
-	7,  // 31: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
-	17, // 32: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
-	20, // 33: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
-	7,  // 34: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
-	21, // 35: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
-	7,  // 36: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
-	0,  // 37: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
-	23, // 38: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
-	0,  // 39: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
-	0,  // 40: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
-	26, // 41: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
-	4,  // 42: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
-	27, // 43: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
-	28, // 44: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
-	29, // 45: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
-	30, // 46: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
-	6,  // 47: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
-	12, // 48: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
-	14, // 49: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
-	12, // 50: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
-	12, // 51: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
-	16, // 52: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
-	19, // 53: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
-	31, // 54: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
-	12, // 55: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
-	12, // 56: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
-	12, // 57: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
-	37, // [37:58] is the sub-list for method output_type
-	16, // [16:37] is the sub-list for method input_type
+	26, // 26: peergrid.api.v1.NodeService.Judge:input_type -> peergrid.api.v1.JudgeRequest
+	23, // 27: peergrid.api.v1.NodeService.Doctor:input_type -> google.protobuf.Empty
+	8,  // 28: peergrid.api.v1.JobService.Submit:input_type -> peergrid.api.v1.SubmitPart
+	23, // 29: peergrid.api.v1.JobService.Jobs:input_type -> google.protobuf.Empty
+	7,  // 30: peergrid.api.v1.JobService.GetJob:input_type -> peergrid.api.v1.JobRef
+	7,  // 31: peergrid.api.v1.JobService.Watch:input_type -> peergrid.api.v1.JobRef
+	7,  // 32: peergrid.api.v1.JobService.Tasks:input_type -> peergrid.api.v1.JobRef
+	17, // 33: peergrid.api.v1.JobService.Results:input_type -> peergrid.api.v1.ResultsRequest
+	20, // 34: peergrid.api.v1.JobService.Why:input_type -> peergrid.api.v1.WhyRequest
+	7,  // 35: peergrid.api.v1.JobService.Cancel:input_type -> peergrid.api.v1.JobRef
+	21, // 36: peergrid.api.v1.JobService.Retry:input_type -> peergrid.api.v1.RetryRequest
+	7,  // 37: peergrid.api.v1.JobService.Remove:input_type -> peergrid.api.v1.JobRef
+	0,  // 38: peergrid.api.v1.NodeService.Status:output_type -> peergrid.api.v1.NodeStatus
+	23, // 39: peergrid.api.v1.NodeService.Down:output_type -> google.protobuf.Empty
+	0,  // 40: peergrid.api.v1.NodeService.Pause:output_type -> peergrid.api.v1.NodeStatus
+	0,  // 41: peergrid.api.v1.NodeService.Resume:output_type -> peergrid.api.v1.NodeStatus
+	27, // 42: peergrid.api.v1.NodeService.Invite:output_type -> peergrid.api.v1.Invitation
+	4,  // 43: peergrid.api.v1.NodeService.Revoke:output_type -> peergrid.api.v1.Revoked
+	28, // 44: peergrid.api.v1.NodeService.NameAdmin:output_type -> peergrid.api.v1.Node
+	29, // 45: peergrid.api.v1.NodeService.Find:output_type -> peergrid.api.v1.Found
+	30, // 46: peergrid.api.v1.NodeService.Grids:output_type -> peergrid.api.v1.GridList
+	31, // 47: peergrid.api.v1.NodeService.Trust:output_type -> peergrid.api.v1.OpinionList
+	32, // 48: peergrid.api.v1.NodeService.Judge:output_type -> peergrid.api.v1.Opinion
+	6,  // 49: peergrid.api.v1.NodeService.Doctor:output_type -> peergrid.api.v1.CheckList
+	12, // 50: peergrid.api.v1.JobService.Submit:output_type -> peergrid.api.v1.Job
+	14, // 51: peergrid.api.v1.JobService.Jobs:output_type -> peergrid.api.v1.JobList
+	12, // 52: peergrid.api.v1.JobService.GetJob:output_type -> peergrid.api.v1.Job
+	12, // 53: peergrid.api.v1.JobService.Watch:output_type -> peergrid.api.v1.Job
+	16, // 54: peergrid.api.v1.JobService.Tasks:output_type -> peergrid.api.v1.TaskList
+	19, // 55: peergrid.api.v1.JobService.Results:output_type -> peergrid.api.v1.ResultBatch
+	33, // 56: peergrid.api.v1.JobService.Why:output_type -> peergrid.api.v1.Explanation
+	12, // 57: peergrid.api.v1.JobService.Cancel:output_type -> peergrid.api.v1.Job
+	12, // 58: peergrid.api.v1.JobService.Retry:output_type -> peergrid.api.v1.Job
+	12, // 59: peergrid.api.v1.JobService.Remove:output_type -> peergrid.api.v1.Job
+	38, // [38:60] is the sub-list for method output_type
+	16, // [16:38] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
 	16, // [16:16] is the sub-list for extension extendee
 	0,  // [0:16] is the sub-list for field type_name

@@ -4,9 +4,12 @@ package e2e
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/peergrid/peergrid/client/apiv1"
 )
 
 var superFaults = []struct {
@@ -85,7 +88,8 @@ func TestAFrozenWorker(t *testing.T) {
 			t.Errorf("the result is %v", task)
 		}
 		await(t, "the second attempt is stopped", func() bool { return owner.awaitGrids(3)[0].BusyCpus == 0 })
-		if opinions := must(owner.Client().Node.Trust(owner.ctx(), nil))(t).Opinions; len(opinions) != 1 || opinions[0].Bad != 0 {
+		if opinions := must(owner.Client().Node.Trust(owner.ctx(), nil))(t).Opinions; len(opinions) == 0 ||
+			slices.ContainsFunc(opinions, func(o *apiv1.Opinion) bool { return o.Bad != 0 || o.Aspects[0].Bad != 0 }) {
 			t.Errorf("sleeping was held against it: %v", opinions)
 		}
 	})

@@ -156,7 +156,7 @@ func TestAThirdNodeLearnsAnOpinionByGossip(t *testing.T) {
 	owner.run("run", "--array", "1-20", "--", "true")
 	await(t, "the third node trusts the worker, with no evidence of its own", func() bool {
 		opinions := must(third.Client().Node.Trust(third.ctx(), nil))(t).Opinions
-		return len(opinions) == 1 && opinions[0].Id == worker.id && opinions[0].Trust > 0.6 && opinions[0].Good == 0 && opinions[0].Advisers == 1
+		return len(opinions) > 0 && opinions[0].Id == worker.id && opinions[0].Trust > 0.6 && opinions[0].Good == 0 && opinions[0].Advisers == 1
 	})
 	third.run("run", "--min-trust", "0.6", "--", "true")
 }

@@ -150,7 +150,7 @@ func (o *owner) collectJob(ctx context.Context, index int, elapsed time.Duration
 				continue
 			}
 			task := scenario.Task{
-				Job: index, Worker: slices.Index(o.stage.names, t.Node), Attempts: int(t.Attempts), Failed: t.State != "done", Wrong: stdout == scenario.Forged,
+				Job: index, Worker: slices.Index(o.stage.names, t.Node), Attempts: int(t.Attempts), Failed: t.State != "done", Wrong: scenario.IsForged([]byte(stdout)),
 				Started: t.Started.AsTime().Sub(o.stage.start), Ended: t.Finished.AsTime().Sub(o.stage.start),
 			}
 			if t.Started == nil || task.Worker < 0 {

@@ -49,6 +49,8 @@ func Check(plan *scenario.Plan) error {
 		return fmt.Errorf("the policy %s sets something that only 'peergrid sim' can play", plan.Policy.Name)
 	case slices.ContainsFunc(plan.Jobs, func(j scenario.Job) bool { return j.Spread > 0 || j.Gang }):
 		return errors.New("only 'peergrid sim' can play a workload with spread or gang")
+	case slices.ContainsFunc(plan.Nodes, func(n scenario.Node) bool { return n.Lies.SimulatedOnly() }):
+		return errors.New("only 'peergrid sim' can play praise, slander, fresh and steers")
 	case len(plan.Nodes) > testnet.MaxNodes:
 		return fmt.Errorf("the scenario has %d nodes, and a testnet at most %d; 'peergrid sim' can play it", len(plan.Nodes), testnet.MaxNodes)
 	}

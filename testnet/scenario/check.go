@@ -37,6 +37,9 @@ func (s *Scenario) check() error {
 			at(m.Line, fmt.Errorf("a scenario has at most %d nodes", MaxNodes))
 		}
 	}
+	if len(s.Machines) > 0 && s.Machines[0].Guest {
+		at(s.Machines[0].Line, errors.New("the first machine founds the network, and cannot be a guest"))
+	}
 	for _, w := range s.Workload {
 		at(w.Line, w.check())
 	}
@@ -77,6 +80,10 @@ func (m Machines) check() error {
 		return errors.New("lies about results and failures are shares of all tasks, at most 1 together")
 	case m.Speeds != "" && m.Speed.given():
 		return errors.New("give speed or speeds, not both")
+	case m.Lies.Slander > 1:
+		return errors.New("slander is a share, from 0 to 1")
+	case m.Guest && m.Role == "super":
+		return errors.New("a guest cannot be a super-peer")
 	case m.Site != "" && checkName(m.Site) != nil:
 		return checkName(m.Site)
 	case c == nil:

@@ -21,9 +21,8 @@ func (e *event) before(other *event) bool {
 
 // clock is virtual time. Events of one moment happen in the order that they were set.
 type clock struct {
-	worked map[int]time.Duration
-	now    time.Duration
-	seq    uint64
+	now time.Duration
+	seq uint64
 	// events is a heap. It is written out because container/heap would allocate for every event.
 	events []event
 }

@@ -54,10 +54,7 @@ func compareAttempts(a, b *wire.Attempt) int {
 }
 
 func (l *life) startWorker() {
-	if l.worked == nil {
-		l.worked = map[int]time.Duration{}
-	}
-	ad := &wire.Ad{Version: l.versions.Next(), Name: l.Name, Site: l.Site, Labels: l.Labels, Os: "linux", Arch: "amd64", Speed: l.Speed, Lends: l.lends()}
+	ad := &wire.Ad{Version: l.versions.Next(), Name: l.Name, Site: l.Site, Labels: l.Labels, Os: "linux", Arch: "amd64", Speed: l.Speed, Lends: l.lends(), Guest: l.Guest, Sandbox: "namespaces"}
 	l.worker = lender{Core: worker.NewCore(l.id, ad), ad: ad, links: map[peer.ID]*end{}, runs: map[*worker.Attempt]time.Duration{}}
 	l.worker.ticking, l.worker.flushing = l.newTimer(l.tickWorker), l.newTimer(l.flushWorker)
 	for _, kept := range l.kept {
@@ -108,7 +105,7 @@ func (l *life) run(a *worker.Attempt) {
 	takes := startCost + time.Duration(float64(l.plan.RunOf(jobIndex(a.ID.Job), int(a.ID.Task)))/l.Speed)
 	l.after(takes, func() {
 		result := &wire.Result{Outcome: wire.Outcome_OUTCOME_DONE, ExitCode: new(int32), StartedUnixNano: wall(started).UnixNano(), WallNanos: int64(l.now - started)}
-		l.Lies.Result(result, l.random.Float64())
+		l.lie(a, result)
 		l.finish(a, result)
 	})
 }
@@ -126,7 +123,7 @@ func (l *life) finish(a *worker.Attempt, result *wire.Result) {
 
 // countRun adds a run, as far as it has come, to the work that the machine has done.
 func (l *life) countRun(a *worker.Attempt) {
-	l.worked[l.index] += (l.now - l.worker.runs[a]) * time.Duration(a.Batch.Job.Terms.Needs.Resources.Cpus)
+	l.coreTime += (l.now - l.worker.runs[a]) * time.Duration(a.Batch.Job.Terms.Needs.Resources.Cpus)
 }
 
 // countRuns is for a node that is about to end.
@@ -143,7 +140,7 @@ func (w *world) wasted() float64 {
 		if m.life != nil {
 			m.life.countRuns()
 		}
-		all += w.worked[m.index].Seconds() * m.Speed
+		all += m.coreTime.Seconds() * m.Speed
 	}
 	for _, t := range w.results {
 		counted += (t.Ended - t.Started).Seconds() * w.machines[t.Worker].Speed * float64(max(1, w.plan.Jobs[t.Job].Limits.CPUs))
