@@ -7,11 +7,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/peergrid/peergrid/discovery/expr"
+	"github.com/peergrid/peergrid/discovery/ontology"
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
@@ -29,7 +31,27 @@ func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
 	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || lends.GetGpus() < 0 || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
 		err = errors.New("the ad has impossible figures")
 	}
+	if err == nil && !withinBounds(ad) {
+		err = fmt.Errorf("an ad has at most %d items in a list, and %d bytes in a text", expr.MaxItems, expr.MaxText)
+	}
+	if err == nil {
+		err = (&Candidate{Ad: ad}).Check(ontology.Shipped())
+	}
 	return ad, author, err
+}
+
+// withinBounds reports whether the ad is as small as the cost of an expression takes it to be.
+func withinBounds(ad *wire.Ad) bool {
+	long := func(text string) bool { return len(text) > expr.MaxText }
+	for key, value := range ad.Labels {
+		if long(key) || long(value) {
+			return false
+		}
+	}
+	texts := []string{ad.Name, ad.Site, ad.Sandbox, ad.Network, ad.Machine, ad.Closed, ad.Gpu.GetName(), ad.Gpu.GetDriver(), ad.Policy.GetWeekday(),
+		ad.Os + ad.Distro, ad.Arch + ad.Microarch + strings.Join(ad.Features, " ")}
+	return len(ad.Labels) <= expr.MaxItems && !slices.ContainsFunc([][]string{texts, ad.Software, ad.Runtimes, ad.Features, ShareNames(ad)},
+		func(list []string) bool { return len(list) > expr.MaxItems || slices.ContainsFunc(list, long) })
 }
 
 // A machine has thousands of programs, too many to list in an ad. At these settings a Bloom filter of them
@@ -90,33 +112,6 @@ var notable = []string{
 // Software picks the programs that an ad names.
 func Software(programs []string) []string {
 	return slices.DeleteFunc(slices.Clone(notable), func(name string) bool { return !slices.Contains(programs, name) })
-}
-
-// A bucket is a coarse fact about a worker, such as "os=linux" or "cpus>=8". A grid is listed in the DHT under
-// its workers' buckets, and is asked only about requests whose buckets it has.
-
-// EveryGrid is the bucket that every grid is in.
-const EveryGrid = "grid"
-
-// SiteBucket is the bucket of a site's grids.
-func SiteBucket(site string) string { return "site=" + site }
-
-func atLeast(attribute string, n float64, unit float64, suffix string) []string {
-	var buckets []string
-	for power := range bits.Len64(uint64(min(max(n/unit, 0), 1<<40))) {
-		buckets = append(buckets, fmt.Sprintf("%s>=%d%s", attribute, 1<<power, suffix))
-	}
-	return buckets
-}
-
-func cpuBuckets(n float64) []string    { return atLeast("cpus", n, 1, "") }
-func gpuBuckets(n float64) []string    { return atLeast("gpus", n, 1, "") }
-func memoryBuckets(n float64) []string { return atLeast("memory", n, 1<<30, "G") }
-
-// Buckets lists the buckets that an ad is in.
-func Buckets(ad *wire.Ad) []string {
-	return slices.Concat([]string{"os=" + ad.Os, "arch=" + ad.Arch, SiteBucket(ad.Site)},
-		cpuBuckets(float64(ad.GetLends().GetCpus())), memoryBuckets(float64(ad.GetLends().GetMemory())), gpuBuckets(float64(ad.GetLends().GetGpus())))
 }
 
 // Disk is the space that a new task can have.

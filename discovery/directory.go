@@ -46,6 +46,9 @@ func OpenSummary(signed *wire.Signed) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.ShardBits > maxShardBits {
+		return nil, errors.New("the summary has impossible figures")
+	}
 	if s.Super, err = wire.OpenCard(s.Card); err == nil && s.Card.Author() != author {
 		err = wire.ErrSignature
 	}
@@ -62,7 +65,8 @@ func NewDirectory(h *overlay.Host) (*Directory, error) {
 		dht.NamespacedValidator(namespace, summaries{}), dht.MaxRecordAge(RecordLife),
 		dht.ProviderManagerOpts(records.ProvideValidity(RecordLife), records.CleanupInterval(RecordLife)),
 		// Refreshing dials many peers. Members learn enough from those that they meet, and super-peers from their own queries.
-		dht.DisableAutoRefresh(), dht.RoutingTableLatencyTolerance(time.Minute))
+		dht.DisableAutoRefresh(), dht.RoutingTableFilter(func(_ any, id peer.ID) bool { return !h.Guest(id) }),
+		dht.RoutingTableLatencyTolerance(time.Minute))
 	return &Directory{d}, err
 }
 
@@ -76,25 +80,25 @@ func bucketKey(bucket string) cid.Cid {
 	return cid.NewCidV1(cid.Raw, hash)
 }
 
-// Publish lists a grid under EveryGrid and its own buckets.
+// Publish lists a grid in its shard of EveryGrid and of its own buckets.
 func (d *Directory) Publish(ctx context.Context, s *Summary) error {
 	if err := d.dht.PutValue(ctx, summaryKey(s.Signed.Author()), wire.Marshal(s.Signed)); err != nil {
 		return err
 	}
 	for _, bucket := range append([]string{EveryGrid}, s.Buckets...) {
-		if err := d.dht.Provide(ctx, bucketKey(bucket), true); err != nil {
+		if err := d.dht.Provide(ctx, bucketKey(s.Shard().Of(bucket)), true); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Find calls found, perhaps concurrently, with the summary of each grid in the bucket whose super-peer is wanted.
+// Find calls found, perhaps concurrently, with the summary of each grid in a shard of a bucket whose super-peer is wanted.
 // It returns when the DHT has no more or ctx ends.
-func (d *Directory) Find(ctx context.Context, bucket string, wanted func(peer.ID) bool, found func(*Summary)) {
+func (d *Directory) Find(ctx context.Context, shard string, wanted func(peer.ID) bool, found func(*Summary)) {
 	var lookups sync.WaitGroup
 	turns := make(chan struct{}, 8)
-	for provider := range d.dht.FindProvidersAsync(ctx, bucketKey(bucket), 0) {
+	for provider := range d.dht.FindProvidersAsync(ctx, bucketKey(shard), 0) {
 		if !wanted(provider.ID) {
 			continue
 		}

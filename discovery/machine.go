@@ -6,12 +6,17 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/mem"
+	"golang.org/x/sys/cpu"
+
+	"github.com/peergrid/peergrid/discovery/ontology"
+	"github.com/peergrid/peergrid/internal/wire"
 )
 
 // Machine is what the process may use of the machine that it runs on.
@@ -68,6 +73,56 @@ func (m Machine) within(root string) Machine {
 		}
 	}
 	return m
+}
+
+// Describe puts in an ad the machine's distribution, its processor's features, and whether it is a laptop, a desktop or a server.
+func Describe(ad *wire.Ad) {
+	ad.Distro, ad.Machine = distribution("/"), chassis("/")
+	x86 := cpu.X86
+	for _, level := range []struct {
+		name string
+		has  bool
+	}{
+		{"x86-64-v2", x86.HasCX16 && x86.HasPOPCNT && x86.HasSSSE3 && x86.HasSSE41 && x86.HasSSE42},
+		{"x86-64-v3", x86.HasAVX2 && x86.HasBMI1 && x86.HasBMI2 && x86.HasFMA},
+		{"x86-64-v4", x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512CD && x86.HasAVX512DQ && x86.HasAVX512VL},
+	} {
+		if !level.has || ad.Arch != "amd64" {
+			break
+		}
+		ad.Microarch = level.name
+	}
+	for name, has := range map[string]bool{"sse4.2": x86.HasSSE42, "avx": x86.HasAVX, "fma": x86.HasFMA, "avx2": x86.HasAVX2, "avx512": x86.HasAVX512F, "sve": cpu.ARM64.HasSVE} {
+		if has {
+			ad.Features = append(ad.Features, name)
+		}
+	}
+	slices.Sort(ad.Features)
+}
+
+// distribution is known on Linux only.
+func distribution(root string) string {
+	for _, field := range fields(filepath.Join(root, "etc/os-release")) {
+		if id, ok := strings.CutPrefix(field, "ID="); ok && len(id) < 64 {
+			return ontology.Shipped().Canonical("os", strings.Trim(strings.ToValidUTF8(id, ""), `"'`))
+		}
+	}
+	return ""
+}
+
+// chassis goes by the SMBIOS type, which Linux tells. A machine that does not say is taken for a PC.
+func chassis(root string) string {
+	for _, kind := range numbers(filepath.Join(root, "sys/class/dmi/id/chassis_type")) {
+		switch kind {
+		case 3, 4, 5, 6, 7, 13, 35:
+			return "desktop"
+		case 8, 9, 10, 14, 31, 32:
+			return "laptop"
+		case 17, 23, 25, 28, 29:
+			return "server"
+		}
+	}
+	return "pc"
 }
 
 // OnBattery reports whether the machine runs from its battery. It is known on Linux only.

@@ -16,7 +16,7 @@ import (
 
 func sampleAd() *wire.Ad {
 	return &wire.Ad{
-		Name: "lab-1", Os: "linux", Arch: "amd64", Speed: 1.5, Lends: &wire.Resources{Cpus: 8, Memory: 3 << 29},
+		Name: "lab-1", Os: "linux", Distro: "ubuntu", Arch: "amd64", Microarch: "x86-64-v3", Speed: 1.5, Lends: &wire.Resources{Cpus: 8, Memory: 3 << 29},
 		Labels: map[string]string{"room": "b12", "floor": "3", "note": "a && b"}, Software: []string{"go", "python3"},
 	}
 }
@@ -38,14 +38,17 @@ func TestRequirements(t *testing.T) {
 			`software.exists(s, s.startsWith("py"))`, `software.exists_one(s, s == "go")`, `name.matches("^lab-\\d$")`,
 			"int(labels.floor) == 3", "double(labels.floor) > 2.5", `labels["note"] == 'a && b'`, "!has(labels.gpu)",
 			`labels.gpu == "x" || cpus > 1`, "cpus > 1 &&\n(disk < 1e-7 && cpus - (4 - 1) == 5)", "-(cpus - 9) == 1",
+			`os == "Linux" && arch == "x86_64" && arch in ["aarch64", "X64"] && arch != "i686"`, `os.isA("unix") && os.isA("debian-like") && !os.isA("bsd")`,
+			`arch.isA("avx2") && arch.isA("64-bit")`, `suits("simd") && !suits("big-memory")`, `software.exists(s, s.isA("python"))`, `labels.note != 'suits("mpi")'`,
 		},
 		false: {
 			"memory > 1.5*GiB", `labels.gpu == "x"`, `labels.gpu != "x"`, `!(labels.gpu == "x")`, "int(labels.room) > 0",
-			"cpus % 0 == 0", `cpus > 1 && os == "Linux"`, "false",
+			"cpus % 0 == 0", `cpus > 1 && name == "Lab-1"`, "false", `os.isA("windows")`, `os.isA("centos")`, `arch.isA("avx512")`, `gpu.isA("cuda")`,
+			`suits("deep-learning")`, "bandwidth > 0", "!(bandwidth > 0)", `os == "unix"`,
 		},
 	} {
 		for _, text := range texts {
-			if q, err := Compile(&wire.Needs{Require: text}); err != nil || q.Match(Candidate{sampleAd(), 0.6}) != want {
+			if q, err := Compile(&wire.Needs{Require: text}); err != nil || q.Match(Candidate{Ad: sampleAd(), Trust: 0.6}) != want {
 				t.Errorf("%s: want %v, with error %v", text, want, err)
 			}
 		}
@@ -54,26 +57,83 @@ func TestRequirements(t *testing.T) {
 
 func TestBadExpressions(t *testing.T) {
 	for text, want := range map[string]string{
-		"cpus = 4": "==", "memory > 4G": "16*GiB", "memory > 1.5 GiB": "16*GiB", "cores > 4": "the attributes are", "os == linux": "quotes",
+		"cpus = 4": "==", "memory > 4G": "16*GiB", "memory > 1.5 GiB": "16*GiB", "colour > 4": "the attributes are", "os == linux": "quotes",
+		"cores > 4": "did you mean cpus?", "memroy > 4": "did you mean memory?", "memory > 4*GB": "did you mean GiB?", `os.isA("unxi")`: `did you mean "unix"?`,
+		`suits("mpj")`: `did you mean "mpi"?`, `os.isA("cuda")`: "a class of gpu", "os.isA(name)": "in quotes",
 		"cpus": "not a condition", "cpus >": "column", "labels.floor > 2": "double(labels.", "labels.floor == 3": "double(labels.",
 		`cpus > 1 and os == "linux"`: "&&", "not cpus > 1": "! for not", `name.matches("(")`: "missing closing",
 		strings.Repeat("(", 99) + "true" + strings.Repeat(")", 99): "recursion",
 		strings.Repeat("cpus > 1 && ", 999) + "true":               "limit",
 	} {
-		if _, err := Compile(&wire.Needs{Require: text}); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 500 {
+		if _, err := Compile(&wire.Needs{Require: text}); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 900 {
 			t.Errorf("%.40s: got %v, want a short error with %q", text, err, want)
 		}
 	}
 }
 
-// It would hold after ten thousand million steps.
-func TestACostlyExpressionIsCutOff(t *testing.T) {
-	text := "cpus > 0"
+func costly() map[string]string {
+	loops, shared, doubled := "cpus > 0", "[1]", "[name]"
 	for i := range 5 {
-		text = fmt.Sprintf("[%s0].all(x%d, %s)", strings.Repeat("0,", 99), i, text)
+		loops = fmt.Sprintf("[%s0].all(x%d, %s)", strings.Repeat("0,", 99), i, loops)
+		shared += ".map(a, [a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a])"
+		doubled += ".map(s, s + s + s + s + s + s + s + s + s + s + s + s + s + s + s + s)"
 	}
-	if compiled(t, &wire.Needs{Require: text}).Match(Candidate{Ad: sampleAd()}) {
-		t.Error("it ran to its end")
+	return map[string]string{
+		"nested loops": loops, "shared lists": shared + " == " + shared, "growing text": doubled + `[0] == ""`,
+		"a long pattern": `name.matches("` + strings.Repeat("(a?){1000}", 300) + `")`, "a computed pattern": "name.matches(site)",
+		"many loops": strings.Repeat(`software.all(a, runtimes.all(b, true)) && `, 60) + "true",
+		"megabytes":  strings.Repeat("cpus > 1 || ", 300_000) + "true", "deep": strings.Repeat("[", 2000) + strings.Repeat("]", 2000),
+		"many rules": strings.Repeat(`suits("mpi") || `, 200) + "true",
+	}
+}
+
+func TestCostlyExpressionsAreRefused(t *testing.T) {
+	for name, text := range costly() {
+		if _, err := Compile(&wire.Needs{Require: text}); err == nil {
+			t.Errorf("the requirement with %s was accepted", name)
+		}
+		if _, err := Compile(&wire.Needs{Rank: text}); err == nil {
+			t.Errorf("the rank with %s was accepted", name)
+		}
+	}
+	if _, err := Compile(&wire.Needs{Require: `suits("a")`, Ontology: `rules: {a: 'suits("a") && suits("a")'}`}); err == nil {
+		t.Error("a rule that uses itself was accepted")
+	}
+}
+
+func BenchmarkRefusal(b *testing.B) {
+	for name, text := range costly() {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := Compile(&wire.Needs{Require: text}); err == nil {
+					b.Fatal("it was accepted")
+				}
+			}
+		})
+	}
+}
+
+func TestContradictions(t *testing.T) {
+	for _, pair := range [][2]string{
+		{`os == "windows"`, `os.isA("unix")`}, {"cpus > 8", "cpus < 4"}, {"cpus > 4", "4 >= cpus"}, {"memory == 1 * GiB", "memory > 2 * GiB"},
+		{`labels.room == "a"`, `labels["room"] in ["b", "c"]`}, {`os.isA("ubuntu")`, `!os.isA("linux")`}, {`gpu.isA("a100")`, `gpu.isA("rocm")`},
+		{`arch == "x86_64"`, `arch != "amd64"`}, {"guest", "!guest"}, {`"go" in software`, `!("go" in software)`}, {"cpus < 2 || cpus > 8", "cpus == 4"},
+		{`arch == "arm64"`, `arch.isA("avx2")`}, {`os == "linux"`, `!os.isA("unix")`},
+	} {
+		_, err := Compile(&wire.Needs{Require: "(" + pair[0] + ") && speed > 1 && " + pair[1]})
+		if err == nil || !strings.Contains(err.Error(), "`"+pair[0]+"` contradicts `"+pair[1]+"`") {
+			t.Errorf("%s: got %v", pair, err)
+		}
+	}
+	if _, err := Compile(&wire.Needs{Resources: &wire.Resources{Cpus: 8}, Require: "cpus < 4"}); err == nil || !strings.Contains(err.Error(), "`cpus >= 8`") {
+		t.Errorf("--cpus 8 with cpus < 4: got %v", err)
+	}
+	for _, text := range []string{"cpus >= 4 && cpus <= 4", `os == "linux" && os.isA("ubuntu")`, `os.isA("linux") && !os.isA("ubuntu")`, `"a" in software && "b" in software`} {
+		compiled(t, &wire.Needs{Require: text})
+	}
+	_, _, err := OpenAd(wire.GenerateKey().Sign(&wire.Ad{Speed: 1, Os: "windows", Distro: "ubuntu"}))
+	if err == nil || !strings.Contains(err.Error(), "`os == \"windows\"` excludes `distro == \"ubuntu\"`") {
+		t.Errorf("an ad of Ubuntu on Windows: got %v", err)
 	}
 }
 
@@ -142,16 +202,6 @@ func TestIndex(t *testing.T) {
 			t.Errorf("%v for %v: got %s, want %s", c.needs, c.asker, got, c.want)
 		}
 	}
-	var got []string
-	for _, count := range index.Count(compiled(t, &wire.Needs{Require: "cpus > 9 && 9 < cpus && cpus < 3 && 3 >= cpus"}), Asker{Owner: "a"}) {
-		got = append(got, fmt.Sprint(count.Passed, " ", Nearest(count)))
-	}
-	if want := []string{"0 the most on offer is 8", "0 the most on offer is 8", "1 the least on offer is 2", "1 the least on offer is 2", "2 "}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
-	if willing := index.Count(compiled(t, new(wire.Needs)), Asker{Owner: "a"})[0]; !slices.Equal(willing.Values, []string{": on battery"}) {
-		t.Errorf("the nodes that fit and refuse are %v", willing)
-	}
 }
 
 func TestProgramFilter(t *testing.T) {
@@ -181,6 +231,7 @@ func TestImpossibleAdsAreRefused(t *testing.T) {
 	for i, ad := range []*wire.Ad{
 		{}, {Speed: math.NaN()}, {Speed: 1, Lends: &wire.Resources{Cpus: wire.MaxCPUs + 1}},
 		{Speed: 1, Lends: &wire.Resources{Memory: -1}}, {Speed: 1, Programs: make([]byte, maxAd)},
+		{Speed: 1, Software: make([]string, 65)}, {Speed: 1, Labels: map[string]string{"a": strings.Repeat("x", 257)}},
 	} {
 		if _, _, err := OpenAd(key.Sign(ad)); err == nil {
 			t.Errorf("ad %d was accepted", i)

@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/discovery/ontology"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/sandbox"
@@ -44,6 +45,10 @@ type Lending struct {
 	OnBattery, WhenIdle bool
 	// Serve lists the ids of the only nodes to run tasks for.
 	Serve []string
+	// Accept and Prefer are expressions over a job: which of others' to run, and which first.
+	Accept, Prefer string
+	// Machine is a class of the ontology, such as "server" or "lan-pool". By default it is worked out.
+	Machine string
 	// AlwaysLend lends also on battery, and native commands without a sandbox. It is for networks that are all one user's.
 	AlwaysLend bool
 }
@@ -61,6 +66,8 @@ type offer struct {
 	Lending
 	worker worker.Lending
 	hours  week
+	// cores are the machine's.
+	cores int
 }
 
 func wholeMiB(n int64) int64 { return n >> 20 << 20 }
@@ -72,8 +79,8 @@ func (l Lending) resolve(ctx context.Context, dir string, free int64) (*offer, e
 		return nil, fmt.Errorf("measuring the machine: %w", err)
 	}
 	ad := &wire.Ad{Labels: l.Labels, Os: runtime.GOOS, Arch: runtime.GOARCH, Speed: 1, Lends: new(wire.Resources)}
-	o := &offer{Lending: l, worker: worker.Lending{Ad: ad, Box: sandbox.Config{Hide: []string{dir}}, Bandwidth: int64(l.Bandwidth)}}
-	if err = o.checkTerms(); err == nil && (l.CPUs == nil || *l.CPUs > 0) {
+	o := &offer{Lending: l, cores: machine.CPUs, worker: worker.Lending{Ad: ad, Box: sandbox.Config{Hide: []string{dir}}, Bandwidth: int64(l.Bandwidth)}}
+	if err = errors.Join(o.checkTerms(), o.describe(dir)); err == nil && (l.CPUs == nil || *l.CPUs > 0) {
 		ad.Lends.Disk = cmp.Or(int64(l.Disk), min(int64(DefaultDisk), wholeMiB(free/2)))
 		err = errors.Join(o.probeRuntimes(ctx), o.probeShares(dir))
 		if l.Slurm != "" {
@@ -112,6 +119,28 @@ func (o *offer) checkTerms() (err error) {
 	if err == nil {
 		o.hours, err = parseWeek(o.Hours)
 	}
+	return err
+}
+
+// describe puts in the ad the classes that the machine is of, and the volunteer's policy.
+func (o *offer) describe(dir string) error {
+	ad := o.worker.Ad
+	words, err := ontology.Installed(dir)
+	if err != nil {
+		return err
+	}
+	discovery.Describe(ad)
+	if o.Slurm != "" {
+		ad.Machine, ad.Microarch, ad.Features = "hpc", "", nil // The gateway's processor says nothing of the partition's.
+	}
+	if o.Machine != "" {
+		class, err := words.Class(o.Machine)
+		if err != nil || class.Attribute != "machine" {
+			return fmt.Errorf("%q is no class of machine, as pc, laptop, server, lan-pool and hpc are", o.Machine)
+		}
+		ad.Machine = class.Name
+	}
+	ad.Policy, err = discovery.NewPolicy(o.Accept, o.Prefer, words)
 	return err
 }
 

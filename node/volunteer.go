@@ -21,6 +21,8 @@ const (
 	// listEvery is how soon newly installed programs are advertised.
 	listEvery = 2 * time.Minute
 	diskStep  = 64 << 20
+	// The machine is overloaded once other programs have left it under half the cores that it lends for this long.
+	overloadedAfter = 2 * time.Minute
 )
 
 // volunteer decides, from the volunteer's terms and the state of the machine, what the worker offers now.
@@ -35,6 +37,10 @@ type volunteer struct {
 	paused, battery bool
 	meter           discovery.UseMeter
 	lastUse, listed time.Time
+	// crowded is since when other programs have taken the lent cores; zero if they do not.
+	crowded time.Time
+	// bandwidth is as it was measured.
+	bandwidth int64
 	notes           []string
 }
 
@@ -92,8 +98,14 @@ func (v *volunteer) observe(working bool) {
 		v.offer.listPrograms()
 		v.listed = time.Now()
 	}
-	if v.offer.WhenIdle && v.meter.Cores(working) > busyCores {
+	used, lent := v.meter.Cores(working), float64(min(int(v.offer.worker.Ad.Lends.Cpus), v.offer.cores))
+	if v.offer.WhenIdle && used > busyCores {
 		v.lastUse = time.Now()
+	}
+	if v.offer.Slurm != "" || float64(v.offer.cores)-used >= lent/2 {
+		v.crowded = time.Time{}
+	} else if v.crowded.IsZero() {
+		v.crowded = time.Now()
 	}
 }
 
@@ -103,6 +115,11 @@ func (v *volunteer) lending() worker.Lending {
 	o, l := v.offer, v.offer.worker
 	l.Ad = proto.CloneOf(l.Ad)
 	l.Ad.Name, l.Ad.Site, l.Ad.Paused = v.name, v.site, v.paused
+	l.Ad.Overloaded = !v.crowded.IsZero() && time.Since(v.crowded) > overloadedAfter
+	if l.Ad.Bandwidth = v.bandwidth; o.Bandwidth > 0 {
+		l.Ad.Bandwidth = min(v.bandwidth, int64(o.Bandwidth))
+	}
+	discovery.SetClock(l.Ad.Policy, time.Now())
 	free, _ := v.db.Free() // A disk that cannot be measured counts as full.
 	// In coarse steps, so that the ad seldom changes.
 	if spare := max(free-store.LendingReserve, 0) / diskStep * diskStep; spare < l.Ad.Lends.Disk {
@@ -110,7 +127,7 @@ func (v *volunteer) lending() worker.Lending {
 	}
 	switch {
 	case free < store.LendingReserve:
-		l.Ad.Closed = "its disk is nearly full"
+		l.Ad.Closed, l.Ad.Failed = "its disk is nearly full", true
 	case !o.hours.holds(time.Now()):
 		l.Ad.Closed = "it is outside the hours that it lends"
 	case v.battery && !o.OnBattery && !o.AlwaysLend:

@@ -29,7 +29,7 @@ type Node struct {
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Role      string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
 	SuperPeer string                 `protobuf:"bytes,4,opt,name=super_peer,json=superPeer,proto3" json:"super_peer,omitempty"`
-	// "available", "busy" or "paused".
+	// "available", "busy", "overloaded", "paused" or "failed".
 	State     string            `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
 	Site      string            `protobuf:"bytes,6,opt,name=site,proto3" json:"site,omitempty"`
 	Os        string            `protobuf:"bytes,7,opt,name=os,proto3" json:"os,omitempty"`
@@ -54,10 +54,25 @@ type Node struct {
 	Runtimes []string `protobuf:"bytes,24,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
 	Shares   []string `protobuf:"bytes,25,rep,name=shares,proto3" json:"shares,omitempty"`
 	// What a job with --network gets: "", "internet" or "lan".
-	Network       string  `protobuf:"bytes,26,opt,name=network,proto3" json:"network,omitempty"`
-	GpuName       string  `protobuf:"bytes,27,opt,name=gpu_name,json=gpuName,proto3" json:"gpu_name,omitempty"`
-	GpuDriver     string  `protobuf:"bytes,28,opt,name=gpu_driver,json=gpuDriver,proto3" json:"gpu_driver,omitempty"`
-	GpuCompute    float64 `protobuf:"fixed64,29,opt,name=gpu_compute,json=gpuCompute,proto3" json:"gpu_compute,omitempty"`
+	Network    string   `protobuf:"bytes,26,opt,name=network,proto3" json:"network,omitempty"`
+	GpuName    string   `protobuf:"bytes,27,opt,name=gpu_name,json=gpuName,proto3" json:"gpu_name,omitempty"`
+	GpuDriver  string   `protobuf:"bytes,28,opt,name=gpu_driver,json=gpuDriver,proto3" json:"gpu_driver,omitempty"`
+	GpuCompute float64  `protobuf:"fixed64,29,opt,name=gpu_compute,json=gpuCompute,proto3" json:"gpu_compute,omitempty"`
+	Distro     string   `protobuf:"bytes,30,opt,name=distro,proto3" json:"distro,omitempty"`
+	Microarch  string   `protobuf:"bytes,31,opt,name=microarch,proto3" json:"microarch,omitempty"`
+	Features   []string `protobuf:"bytes,32,rep,name=features,proto3" json:"features,omitempty"`
+	Machine    string   `protobuf:"bytes,33,opt,name=machine,proto3" json:"machine,omitempty"`
+	// Bytes a second; unset until it has been measured.
+	Bandwidth *int64  `protobuf:"varint,34,opt,name=bandwidth,proto3,oneof" json:"bandwidth,omitempty"`
+	Price     float64 `protobuf:"fixed64,35,opt,name=price,proto3" json:"price,omitempty"`
+	Guest     bool    `protobuf:"varint,36,opt,name=guest,proto3" json:"guest,omitempty"`
+	// Its security level in the asking node's eyes, from 0 to 4.
+	Level int32 `protobuf:"varint,37,opt,name=level,proto3" json:"level,omitempty"`
+	// Its rule and rank over jobs.
+	Accept string `protobuf:"bytes,38,opt,name=accept,proto3" json:"accept,omitempty"`
+	Prefer string `protobuf:"bytes,39,opt,name=prefer,proto3" json:"prefer,omitempty"`
+	// How it meets the classes that were asked for: "exact" or "more specific".
+	Match         string `protobuf:"bytes,40,opt,name=match,proto3" json:"match,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -295,12 +310,97 @@ func (x *Node) GetGpuCompute() float64 {
 	return 0
 }
 
+func (x *Node) GetDistro() string {
+	if x != nil {
+		return x.Distro
+	}
+	return ""
+}
+
+func (x *Node) GetMicroarch() string {
+	if x != nil {
+		return x.Microarch
+	}
+	return ""
+}
+
+func (x *Node) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *Node) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Node) GetBandwidth() int64 {
+	if x != nil && x.Bandwidth != nil {
+		return *x.Bandwidth
+	}
+	return 0
+}
+
+func (x *Node) GetPrice() float64 {
+	if x != nil {
+		return x.Price
+	}
+	return 0
+}
+
+func (x *Node) GetGuest() bool {
+	if x != nil {
+		return x.Guest
+	}
+	return false
+}
+
+func (x *Node) GetLevel() int32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Node) GetAccept() string {
+	if x != nil {
+		return x.Accept
+	}
+	return ""
+}
+
+func (x *Node) GetPrefer() string {
+	if x != nil {
+		return x.Prefer
+	}
+	return ""
+}
+
+func (x *Node) GetMatch() string {
+	if x != nil {
+		return x.Match
+	}
+	return ""
+}
+
 type FindRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Require string                 `protobuf:"bytes,1,opt,name=require,proto3" json:"require,omitempty"`
 	Rank    string                 `protobuf:"bytes,2,opt,name=rank,proto3" json:"rank,omitempty"`
 	// No limit if 0.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The text of the network's own ontology file.
+	Ontology string `protobuf:"bytes,4,opt,name=ontology,proto3" json:"ontology,omitempty"`
+	// Explain the answer clause by clause.
+	Why bool `protobuf:"varint,5,opt,name=why,proto3" json:"why,omitempty"`
+	// The stamp of an earlier answer. The call then waits a few seconds for a change.
+	After uint64 `protobuf:"varint,6,opt,name=after,proto3" json:"after,omitempty"`
+	// A job.Gang as JSON. The answer is then sets of nodes, and limit, 1 by default, counts those.
+	Gang          string `protobuf:"bytes,7,opt,name=gang,proto3" json:"gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,13 +456,45 @@ func (x *FindRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *FindRequest) GetOntology() string {
+	if x != nil {
+		return x.Ontology
+	}
+	return ""
+}
+
+func (x *FindRequest) GetWhy() bool {
+	if x != nil {
+		return x.Why
+	}
+	return false
+}
+
+func (x *FindRequest) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *FindRequest) GetGang() string {
+	if x != nil {
+		return x.Gang
+	}
+	return ""
+}
+
 type Found struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Matches int32                  `protobuf:"varint,1,opt,name=matches,proto3" json:"matches,omitempty"`
 	MatchMs float64                `protobuf:"fixed64,2,opt,name=match_ms,json=matchMs,proto3" json:"match_ms,omitempty"`
 	Nodes   []*Node                `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Grids that did not reply, so that the answer may be short.
-	SilentGrids   int32 `protobuf:"varint,4,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
+	SilentGrids int32        `protobuf:"varint,4,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
+	Why         *Explanation `protobuf:"bytes,5,opt,name=why,proto3" json:"why,omitempty"`
+	Stamp       uint64       `protobuf:"varint,6,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// No two have a node in common.
+	Sets          []*NodeSet `protobuf:"bytes,7,rep,name=sets,proto3" json:"sets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,6 +557,134 @@ func (x *Found) GetSilentGrids() int32 {
 	return 0
 }
 
+func (x *Found) GetWhy() *Explanation {
+	if x != nil {
+		return x.Why
+	}
+	return nil
+}
+
+func (x *Found) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *Found) GetSets() []*NodeSet {
+	if x != nil {
+		return x.Sets
+	}
+	return nil
+}
+
+// NodeSet is one way to meet a gang.
+type NodeSet struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Members []*Seat                `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	// The mean of the members' ranks.
+	Rank          float64 `protobuf:"fixed64,2,opt,name=rank,proto3" json:"rank,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeSet) Reset() {
+	*x = NodeSet{}
+	mi := &file_client_apiv1_find_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeSet) ProtoMessage() {}
+
+func (x *NodeSet) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_find_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeSet.ProtoReflect.Descriptor instead.
+func (*NodeSet) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *NodeSet) GetMembers() []*Seat {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *NodeSet) GetRank() float64 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+// Seat is a member of a gang.
+type Seat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          string                 `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	Node          *Node                  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seat) Reset() {
+	*x = Seat{}
+	mi := &file_client_apiv1_find_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seat) ProtoMessage() {}
+
+func (x *Seat) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_find_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seat.ProtoReflect.Descriptor instead.
+func (*Seat) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Seat) GetPart() string {
+	if x != nil {
+		return x.Part
+	}
+	return ""
+}
+
+func (x *Seat) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 type Grid struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -445,7 +705,7 @@ type Grid struct {
 
 func (x *Grid) Reset() {
 	*x = Grid{}
-	mi := &file_client_apiv1_find_proto_msgTypes[3]
+	mi := &file_client_apiv1_find_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +717,7 @@ func (x *Grid) String() string {
 func (*Grid) ProtoMessage() {}
 
 func (x *Grid) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_find_proto_msgTypes[3]
+	mi := &file_client_apiv1_find_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +730,7 @@ func (x *Grid) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grid.ProtoReflect.Descriptor instead.
 func (*Grid) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_find_proto_rawDescGZIP(), []int{3}
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Grid) GetId() string {
@@ -560,7 +820,7 @@ type GridList struct {
 
 func (x *GridList) Reset() {
 	*x = GridList{}
-	mi := &file_client_apiv1_find_proto_msgTypes[4]
+	mi := &file_client_apiv1_find_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +832,7 @@ func (x *GridList) String() string {
 func (*GridList) ProtoMessage() {}
 
 func (x *GridList) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_find_proto_msgTypes[4]
+	mi := &file_client_apiv1_find_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +845,7 @@ func (x *GridList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GridList.ProtoReflect.Descriptor instead.
 func (*GridList) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_find_proto_rawDescGZIP(), []int{4}
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GridList) GetGrids() []*Grid {
@@ -612,14 +872,19 @@ type Explanation struct {
 	// The cause in one sentence, when no node matches.
 	Summary string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
 	// Why nodes that match are being passed over.
-	Setbacks      []string `protobuf:"bytes,6,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
+	Setbacks []string `protobuf:"bytes,6,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
+	// The nodes that meet every clause and will not run the job.
+	Refusals []*Refusers `protobuf:"bytes,7,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// The smallest change to the request that would find a match, when there is none.
+	Change        string  `protobuf:"bytes,8,opt,name=change,proto3" json:"change,omitempty"`
+	NearMisses    []*Near `protobuf:"bytes,9,rep,name=near_misses,json=nearMisses,proto3" json:"near_misses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_client_apiv1_find_proto_msgTypes[5]
+	mi := &file_client_apiv1_find_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +896,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_find_proto_msgTypes[5]
+	mi := &file_client_apiv1_find_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +909,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_find_proto_rawDescGZIP(), []int{5}
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Explanation) GetNodes() int32 {
@@ -689,6 +954,159 @@ func (x *Explanation) GetSetbacks() []string {
 	return nil
 }
 
+func (x *Explanation) GetRefusals() []*Refusers {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *Explanation) GetChange() string {
+	if x != nil {
+		return x.Change
+	}
+	return ""
+}
+
+func (x *Explanation) GetNearMisses() []*Near {
+	if x != nil {
+		return x.NearMisses
+	}
+	return nil
+}
+
+type Refusers struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	Count  int32                  `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Some of their names.
+	Nodes         []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusers) Reset() {
+	*x = Refusers{}
+	mi := &file_client_apiv1_find_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusers) ProtoMessage() {}
+
+func (x *Refusers) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_find_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusers.ProtoReflect.Descriptor instead.
+func (*Refusers) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Refusers) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Refusers) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Refusers) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+// Near is a node that may or may not be of a class that was asked for. It is never given the job.
+type Near struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// "more general" or "overlapping".
+	Match  string `protobuf:"bytes,2,opt,name=match,proto3" json:"match,omitempty"`
+	Clause string `protobuf:"bytes,3,opt,name=clause,proto3" json:"clause,omitempty"`
+	// What the node says of itself.
+	Offer         string `protobuf:"bytes,4,opt,name=offer,proto3" json:"offer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Near) Reset() {
+	*x = Near{}
+	mi := &file_client_apiv1_find_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Near) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Near) ProtoMessage() {}
+
+func (x *Near) ProtoReflect() protoreflect.Message {
+	mi := &file_client_apiv1_find_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Near.ProtoReflect.Descriptor instead.
+func (*Near) Descriptor() ([]byte, []int) {
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Near) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Near) GetMatch() string {
+	if x != nil {
+		return x.Match
+	}
+	return ""
+}
+
+func (x *Near) GetClause() string {
+	if x != nil {
+		return x.Clause
+	}
+	return ""
+}
+
+func (x *Near) GetOffer() string {
+	if x != nil {
+		return x.Offer
+	}
+	return ""
+}
+
 type Clause struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
@@ -702,7 +1120,7 @@ type Clause struct {
 
 func (x *Clause) Reset() {
 	*x = Clause{}
-	mi := &file_client_apiv1_find_proto_msgTypes[6]
+	mi := &file_client_apiv1_find_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +1132,7 @@ func (x *Clause) String() string {
 func (*Clause) ProtoMessage() {}
 
 func (x *Clause) ProtoReflect() protoreflect.Message {
-	mi := &file_client_apiv1_find_proto_msgTypes[6]
+	mi := &file_client_apiv1_find_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +1145,7 @@ func (x *Clause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clause.ProtoReflect.Descriptor instead.
 func (*Clause) Descriptor() ([]byte, []int) {
-	return file_client_apiv1_find_proto_rawDescGZIP(), []int{6}
+	return file_client_apiv1_find_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Clause) GetText() string {
@@ -755,7 +1173,7 @@ var File_client_apiv1_find_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_find_proto_rawDesc = "" +
 	"\n" +
-	"\x17client/apiv1/find.proto\x12\x0fpeergrid.api.v1\"\x96\x06\n" +
+	"\x17client/apiv1/find.proto\x12\x0fpeergrid.api.v1\"\xbb\b\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -790,19 +1208,45 @@ const file_client_apiv1_find_proto_rawDesc = "" +
 	"\n" +
 	"gpu_driver\x18\x1c \x01(\tR\tgpuDriver\x12\x1f\n" +
 	"\vgpu_compute\x18\x1d \x01(\x01R\n" +
-	"gpuCompute\x1a9\n" +
+	"gpuCompute\x12\x16\n" +
+	"\x06distro\x18\x1e \x01(\tR\x06distro\x12\x1c\n" +
+	"\tmicroarch\x18\x1f \x01(\tR\tmicroarch\x12\x1a\n" +
+	"\bfeatures\x18  \x03(\tR\bfeatures\x12\x18\n" +
+	"\amachine\x18! \x01(\tR\amachine\x12!\n" +
+	"\tbandwidth\x18\" \x01(\x03H\x00R\tbandwidth\x88\x01\x01\x12\x14\n" +
+	"\x05price\x18# \x01(\x01R\x05price\x12\x14\n" +
+	"\x05guest\x18$ \x01(\bR\x05guest\x12\x14\n" +
+	"\x05level\x18% \x01(\x05R\x05level\x12\x16\n" +
+	"\x06accept\x18& \x01(\tR\x06accept\x12\x16\n" +
+	"\x06prefer\x18' \x01(\tR\x06prefer\x12\x14\n" +
+	"\x05match\x18( \x01(\tR\x05match\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
+	"\n" +
+	"_bandwidth\"\xa9\x01\n" +
 	"\vFindRequest\x12\x18\n" +
 	"\arequire\x18\x01 \x01(\tR\arequire\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\tR\x04rank\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"\x8c\x01\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x1a\n" +
+	"\bontology\x18\x04 \x01(\tR\bontology\x12\x10\n" +
+	"\x03why\x18\x05 \x01(\bR\x03why\x12\x14\n" +
+	"\x05after\x18\x06 \x01(\x04R\x05after\x12\x12\n" +
+	"\x04gang\x18\a \x01(\tR\x04gang\"\x80\x02\n" +
 	"\x05Found\x12\x18\n" +
 	"\amatches\x18\x01 \x01(\x05R\amatches\x12\x19\n" +
 	"\bmatch_ms\x18\x02 \x01(\x01R\amatchMs\x12+\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x15.peergrid.api.v1.NodeR\x05nodes\x12!\n" +
-	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\"\xa9\x02\n" +
+	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\x12.\n" +
+	"\x03why\x18\x05 \x01(\v2\x1c.peergrid.api.v1.ExplanationR\x03why\x12\x14\n" +
+	"\x05stamp\x18\x06 \x01(\x04R\x05stamp\x12,\n" +
+	"\x04sets\x18\a \x03(\v2\x18.peergrid.api.v1.NodeSetR\x04sets\"N\n" +
+	"\aNodeSet\x12/\n" +
+	"\amembers\x18\x01 \x03(\v2\x15.peergrid.api.v1.SeatR\amembers\x12\x12\n" +
+	"\x04rank\x18\x02 \x01(\x01R\x04rank\"E\n" +
+	"\x04Seat\x12\x12\n" +
+	"\x04part\x18\x01 \x01(\tR\x04part\x12)\n" +
+	"\x04node\x18\x02 \x01(\v2\x15.peergrid.api.v1.NodeR\x04node\"\xa9\x02\n" +
 	"\x04Grid\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x12\n" +
@@ -819,14 +1263,27 @@ const file_client_apiv1_find_proto_rawDesc = "" +
 	"\awaiting\x18\v \x01(\x03R\awaiting\"Z\n" +
 	"\bGridList\x12+\n" +
 	"\x05grids\x18\x01 \x03(\v2\x15.peergrid.api.v1.GridR\x05grids\x12!\n" +
-	"\fsilent_grids\x18\x02 \x01(\x05R\vsilentGrids\"\xc9\x01\n" +
+	"\fsilent_grids\x18\x02 \x01(\x05R\vsilentGrids\"\xd0\x02\n" +
 	"\vExplanation\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
 	"\amatches\x18\x02 \x01(\x05R\amatches\x121\n" +
 	"\aclauses\x18\x03 \x03(\v2\x17.peergrid.api.v1.ClauseR\aclauses\x12!\n" +
 	"\fsilent_grids\x18\x04 \x01(\x05R\vsilentGrids\x12\x18\n" +
 	"\asummary\x18\x05 \x01(\tR\asummary\x12\x1a\n" +
-	"\bsetbacks\x18\x06 \x03(\tR\bsetbacks\"N\n" +
+	"\bsetbacks\x18\x06 \x03(\tR\bsetbacks\x125\n" +
+	"\brefusals\x18\a \x03(\v2\x19.peergrid.api.v1.RefusersR\brefusals\x12\x16\n" +
+	"\x06change\x18\b \x01(\tR\x06change\x126\n" +
+	"\vnear_misses\x18\t \x03(\v2\x15.peergrid.api.v1.NearR\n" +
+	"nearMisses\"N\n" +
+	"\bRefusers\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"^\n" +
+	"\x04Near\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05match\x18\x02 \x01(\tR\x05match\x12\x16\n" +
+	"\x06clause\x18\x03 \x01(\tR\x06clause\x12\x14\n" +
+	"\x05offer\x18\x04 \x01(\tR\x05offer\"N\n" +
 	"\x06Clause\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x18\n" +
@@ -844,27 +1301,37 @@ func file_client_apiv1_find_proto_rawDescGZIP() []byte {
 	return file_client_apiv1_find_proto_rawDescData
 }
 
-var file_client_apiv1_find_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_client_apiv1_find_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_client_apiv1_find_proto_goTypes = []any{
 	(*Node)(nil),        // 0: peergrid.api.v1.Node
 	(*FindRequest)(nil), // 1: peergrid.api.v1.FindRequest
 	(*Found)(nil),       // 2: peergrid.api.v1.Found
-	(*Grid)(nil),        // 3: peergrid.api.v1.Grid
-	(*GridList)(nil),    // 4: peergrid.api.v1.GridList
-	(*Explanation)(nil), // 5: peergrid.api.v1.Explanation
-	(*Clause)(nil),      // 6: peergrid.api.v1.Clause
-	nil,                 // 7: peergrid.api.v1.Node.LabelsEntry
+	(*NodeSet)(nil),     // 3: peergrid.api.v1.NodeSet
+	(*Seat)(nil),        // 4: peergrid.api.v1.Seat
+	(*Grid)(nil),        // 5: peergrid.api.v1.Grid
+	(*GridList)(nil),    // 6: peergrid.api.v1.GridList
+	(*Explanation)(nil), // 7: peergrid.api.v1.Explanation
+	(*Refusers)(nil),    // 8: peergrid.api.v1.Refusers
+	(*Near)(nil),        // 9: peergrid.api.v1.Near
+	(*Clause)(nil),      // 10: peergrid.api.v1.Clause
+	nil,                 // 11: peergrid.api.v1.Node.LabelsEntry
 }
 var file_client_apiv1_find_proto_depIdxs = []int32{
-	7, // 0: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
-	0, // 1: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
-	3, // 2: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
-	6, // 3: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	11, // 0: peergrid.api.v1.Node.labels:type_name -> peergrid.api.v1.Node.LabelsEntry
+	0,  // 1: peergrid.api.v1.Found.nodes:type_name -> peergrid.api.v1.Node
+	7,  // 2: peergrid.api.v1.Found.why:type_name -> peergrid.api.v1.Explanation
+	3,  // 3: peergrid.api.v1.Found.sets:type_name -> peergrid.api.v1.NodeSet
+	4,  // 4: peergrid.api.v1.NodeSet.members:type_name -> peergrid.api.v1.Seat
+	0,  // 5: peergrid.api.v1.Seat.node:type_name -> peergrid.api.v1.Node
+	5,  // 6: peergrid.api.v1.GridList.grids:type_name -> peergrid.api.v1.Grid
+	10, // 7: peergrid.api.v1.Explanation.clauses:type_name -> peergrid.api.v1.Clause
+	8,  // 8: peergrid.api.v1.Explanation.refusals:type_name -> peergrid.api.v1.Refusers
+	9,  // 9: peergrid.api.v1.Explanation.near_misses:type_name -> peergrid.api.v1.Near
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_client_apiv1_find_proto_init() }
@@ -872,13 +1339,14 @@ func file_client_apiv1_find_proto_init() {
 	if File_client_apiv1_find_proto != nil {
 		return
 	}
+	file_client_apiv1_find_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_apiv1_find_proto_rawDesc), len(file_client_apiv1_find_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,9 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +20,10 @@ func nodesCommand(a *app) *cobra.Command {
 				return err
 			}
 			a.warnSilent(found.SilentGrids)
-			return a.printNodes(found.Nodes, false)
+			if a.json {
+				return printJSONList(a, found.Nodes)
+			}
+			return a.printNodes(liveNodes(found.Nodes), false)
 		},
 	}
 }
@@ -34,74 +34,7 @@ func (a *app) warnSilent(grids int32) {
 	}
 }
 
-func (a *app) printNodes(nodes []*apiv1.Node, ranked bool) error {
-	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "GPUS", "SPEED", "TRUST", "LABELS", "ID"}
-	if ranked {
-		header = slices.Insert(header, 1, "RANK")
-	}
-	return printList(a, nodes, header, func(n *apiv1.Node) []any {
-		var labels []string
-		for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-			labels = append(labels, key+"="+n.Labels[key])
-		}
-		row := []any{
-			n.Name, n.Role, n.State, n.Site, n.Os + "/" + n.Arch, n.Cpus, n.FreeCpus, size(n.Memory), size(n.Disk), n.Gpus,
-			decimal(n.Speed), decimal(n.Trust), strings.Join(labels, ","), n.Id,
-		}
-		if ranked {
-			row = slices.Insert(row, 1, any(fmt.Sprintf("%.4g", n.Rank)))
-		}
-		return row
-	})
-}
-
 func decimal(n float64) string { return fmt.Sprintf("%.2f", n) }
-
-func findCommand(a *app) *cobra.Command {
-	var request apiv1.FindRequest
-	cmd := &cobra.Command{
-		Use:   "find [EXPR]",
-		Short: "Search the network for nodes that satisfy an expression",
-		Long: `Search the whole network for nodes that satisfy an expression, best rank first.
-
-Expressions are CEL over name, os, arch, cpus, memory, disk, speed, labels, software, sandbox, runtimes,
-shares, network, gpus, gpu_name, gpu_memory, gpu_driver, gpu_compute, site and trust, with KiB to TiB
-as constants. A node that lacks an attribute fails a clause on it.
-The same expressions steer a job, as --require and --rank.`,
-		Example: `  peergrid find 'cpus >= 8 && memory >= 1.5*GiB && labels.room == "b12"'
-  peergrid find '"python3" in software' --rank speed --limit 3`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 1 {
-				return fmt.Errorf("put the expression in quotes: peergrid find '%s'", strings.Join(args, " "))
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if request.Limit < 0 {
-				return usageError("--limit cannot be negative")
-			}
-			request.Require = strings.Join(args, "")
-			found, err := a.client().Node.Find(cmd.Context(), &request)
-			if err != nil {
-				return err
-			}
-			a.warnSilent(found.SilentGrids)
-			switch {
-			case a.json:
-				return a.printJSON(found)
-			case found.Matches == 0:
-				a.say("no node matches; 'peergrid nodes' lists what there is")
-				return nil
-			case int(found.Matches) > len(found.Nodes):
-				a.say("showing %d of %s", len(found.Nodes), count(found.Matches, "match"))
-			}
-			return a.printNodes(found.Nodes, request.Rank != "")
-		},
-	}
-	cmd.Flags().StringVar(&request.Rank, "rank", "", "list first the nodes for which `EXPR` is highest")
-	cmd.Flags().Int32Var(&request.Limit, "limit", 0, "list at most `N` nodes (default all)")
-	return cmd
-}
 
 func gridsCommand(a *app) *cobra.Command {
 	return &cobra.Command{

@@ -17,7 +17,7 @@ func whyCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "why JOB",
 		Short:   "Say why a job's tasks wait or failed",
-		Long:    "Say how many nodes meet each of a job's needs, and group its failed tasks by their cause.",
+		Long:    "Say how many nodes meet each of a job's needs, which refuse it and why, and the smallest change that would match.\nGroup its failed tasks by their cause.",
 		Example: "  peergrid why last",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -112,6 +112,10 @@ func describeMatch(why *apiv1.Explanation) string {
 			lines[0] += ": " + why.Summary
 		}
 	}
+	return strings.Join(append([]string{printable(lines[0])}, describeClauses(why)...), "\n")
+}
+
+func describeClauses(why *apiv1.Explanation) (lines []string) {
 	for _, clause := range why.Clauses {
 		line := fmt.Sprintf("  %s: met by %d of %s", clause.Text, clause.Passed, count(why.Nodes, "node"))
 		if clause.Nearest != "" {
@@ -119,11 +123,24 @@ func describeMatch(why *apiv1.Explanation) string {
 		}
 		lines = append(lines, line)
 	}
+	for _, r := range why.Refusals {
+		names := strings.Join(r.Nodes, ", ")
+		if more := int(r.Count) - len(r.Nodes); more > 0 {
+			names += fmt.Sprint(" and ", more, " more")
+		}
+		lines = append(lines, "  refused by "+names+": "+r.Reason)
+	}
+	for _, miss := range why.NearMisses {
+		lines = append(lines, fmt.Sprintf("  near miss: %s says %q, which is %s for %s", miss.Node, miss.Offer, miss.Match, miss.Clause))
+	}
+	if why.Change != "" {
+		lines = append(lines, "  smallest change: "+why.Change)
+	}
 	if why.SilentGrids > 0 {
 		lines = append(lines, "  "+count(why.SilentGrids, "grid")+" did not answer")
 	}
 	for i := range lines {
 		lines[i] = printable(lines[i])
 	}
-	return strings.Join(lines, "\n")
+	return lines
 }

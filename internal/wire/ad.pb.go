@@ -121,7 +121,19 @@ type Ad struct {
 	// Set while the disk has less room than the worker would lend.
 	FreeDisk *int64 `protobuf:"varint,19,opt,name=free_disk,json=freeDisk,proto3,oneof" json:"free_disk,omitempty"`
 	// It came in by a public invite. Only its certificate proves that it did not.
-	Guest         bool `protobuf:"varint,20,opt,name=guest,proto3" json:"guest,omitempty"`
+	Guest bool `protobuf:"varint,20,opt,name=guest,proto3" json:"guest,omitempty"`
+	// These refine os and arch, and are classes of the ontology, as machine is.
+	Distro    string   `protobuf:"bytes,21,opt,name=distro,proto3" json:"distro,omitempty"`
+	Microarch string   `protobuf:"bytes,22,opt,name=microarch,proto3" json:"microarch,omitempty"`
+	Features  []string `protobuf:"bytes,23,rep,name=features,proto3" json:"features,omitempty"`
+	Machine   string   `protobuf:"bytes,24,opt,name=machine,proto3" json:"machine,omitempty"`
+	// Bytes a second, as measured; 0 until then.
+	Bandwidth int64 `protobuf:"varint,25,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
+	// Other programs leave it far fewer cores than it lends.
+	Overloaded bool `protobuf:"varint,26,opt,name=overloaded,proto3" json:"overloaded,omitempty"`
+	// It cannot run tasks, for the reason in closed.
+	Failed        bool    `protobuf:"varint,27,opt,name=failed,proto3" json:"failed,omitempty"`
+	Policy        *Policy `protobuf:"bytes,28,opt,name=policy,proto3" json:"policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +308,133 @@ func (x *Ad) GetGuest() bool {
 	return false
 }
 
+func (x *Ad) GetDistro() string {
+	if x != nil {
+		return x.Distro
+	}
+	return ""
+}
+
+func (x *Ad) GetMicroarch() string {
+	if x != nil {
+		return x.Microarch
+	}
+	return ""
+}
+
+func (x *Ad) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *Ad) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Ad) GetBandwidth() int64 {
+	if x != nil {
+		return x.Bandwidth
+	}
+	return 0
+}
+
+func (x *Ad) GetOverloaded() bool {
+	if x != nil {
+		return x.Overloaded
+	}
+	return false
+}
+
+func (x *Ad) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *Ad) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+// Policy is a worker's side of a match.
+type Policy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Expressions over the job: which the worker runs, and how much it likes each.
+	Accept string `protobuf:"bytes,1,opt,name=accept,proto3" json:"accept,omitempty"`
+	Prefer string `protobuf:"bytes,2,opt,name=prefer,proto3" json:"prefer,omitempty"`
+	// The worker's local time, to a quarter of an hour, if they ask for it.
+	Hour          float64 `protobuf:"fixed64,3,opt,name=hour,proto3" json:"hour,omitempty"`
+	Weekday       string  `protobuf:"bytes,4,opt,name=weekday,proto3" json:"weekday,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_internal_wire_ad_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Policy) GetAccept() string {
+	if x != nil {
+		return x.Accept
+	}
+	return ""
+}
+
+func (x *Policy) GetPrefer() string {
+	if x != nil {
+		return x.Prefer
+	}
+	return ""
+}
+
+func (x *Policy) GetHour() float64 {
+	if x != nil {
+		return x.Hour
+	}
+	return 0
+}
+
+func (x *Policy) GetWeekday() string {
+	if x != nil {
+		return x.Weekday
+	}
+	return ""
+}
+
 // Share is a folder that a worker offers.
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -308,7 +447,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_internal_wire_ad_proto_msgTypes[2]
+	mi := &file_internal_wire_ad_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +459,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[2]
+	mi := &file_internal_wire_ad_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -333,7 +472,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Share) GetName() string {
@@ -363,7 +502,7 @@ type GPU struct {
 
 func (x *GPU) Reset() {
 	*x = GPU{}
-	mi := &file_internal_wire_ad_proto_msgTypes[3]
+	mi := &file_internal_wire_ad_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +514,7 @@ func (x *GPU) String() string {
 func (*GPU) ProtoMessage() {}
 
 func (x *GPU) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[3]
+	mi := &file_internal_wire_ad_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +527,7 @@ func (x *GPU) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GPU.ProtoReflect.Descriptor instead.
 func (*GPU) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GPU) GetName() string {
@@ -444,14 +583,18 @@ type Needs struct {
 	Tasks       int32 `protobuf:"varint,15,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	AllowGuests bool  `protobuf:"varint,16,opt,name=allow_guests,json=allowGuests,proto3" json:"allow_guests,omitempty"`
 	// The least security level of a worker.
-	Level         int32 `protobuf:"varint,17,opt,name=level,proto3" json:"level,omitempty"`
+	Level int32 `protobuf:"varint,17,opt,name=level,proto3" json:"level,omitempty"`
+	// Only the owner's own worker may run it.
+	OnOwner bool `protobuf:"varint,18,opt,name=on_owner,json=onOwner,proto3" json:"on_owner,omitempty"`
+	// The network's own ontology file, if require or rank depend on it.
+	Ontology      string `protobuf:"bytes,19,opt,name=ontology,proto3" json:"ontology,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_internal_wire_ad_proto_msgTypes[4]
+	mi := &file_internal_wire_ad_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +606,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[4]
+	mi := &file_internal_wire_ad_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +619,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Needs) GetResources() *Resources {
@@ -598,6 +741,20 @@ func (x *Needs) GetLevel() int32 {
 	return 0
 }
 
+func (x *Needs) GetOnOwner() bool {
+	if x != nil {
+		return x.OnOwner
+	}
+	return false
+}
+
+func (x *Needs) GetOntology() string {
+	if x != nil {
+		return x.Ontology
+	}
+	return ""
+}
+
 // Summary is a super-peer's signed account of its grid.
 type Summary struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -615,14 +772,17 @@ type Summary struct {
 	Buckets   []string `protobuf:"bytes,11,rep,name=buckets,proto3" json:"buckets,omitempty"`
 	Standby   *Signed  `protobuf:"bytes,12,opt,name=standby,proto3" json:"standby,omitempty"`
 	// Of its workers, on average.
-	Speed         float64 `protobuf:"fixed64,13,opt,name=speed,proto3" json:"speed,omitempty"`
+	Speed float64 `protobuf:"fixed64,13,opt,name=speed,proto3" json:"speed,omitempty"`
+	// How many bits of the super-peer's id pick the shard of each bucket that it is listed in.
+	ShardBits     uint32   `protobuf:"varint,14,opt,name=shard_bits,json=shardBits,proto3" json:"shard_bits,omitempty"`
+	Digest        []*Facts `protobuf:"bytes,15,rep,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_internal_wire_ad_proto_msgTypes[5]
+	mi := &file_internal_wire_ad_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +794,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[5]
+	mi := &file_internal_wire_ad_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +807,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Summary) GetVersion() *Version {
@@ -741,6 +901,75 @@ func (x *Summary) GetSpeed() float64 {
 	return 0
 }
 
+func (x *Summary) GetShardBits() uint32 {
+	if x != nil {
+		return x.ShardBits
+	}
+	return 0
+}
+
+func (x *Summary) GetDigest() []*Facts {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+// Facts lists the values that a grid's ads have for a column, such as software or labels.room.
+type Facts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "labels" stands for all those that are not listed.
+	Column string `protobuf:"bytes,1,opt,name=column,proto3" json:"column,omitempty"`
+	// None if there are too many to list.
+	Values        []string `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Facts) Reset() {
+	*x = Facts{}
+	mi := &file_internal_wire_ad_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Facts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Facts) ProtoMessage() {}
+
+func (x *Facts) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Facts.ProtoReflect.Descriptor instead.
+func (*Facts) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Facts) GetColumn() string {
+	if x != nil {
+		return x.Column
+	}
+	return ""
+}
+
+func (x *Facts) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 // Seek asks a node for Directions.
 type Seek struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -751,7 +980,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_internal_wire_ad_proto_msgTypes[6]
+	mi := &file_internal_wire_ad_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +992,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[6]
+	mi := &file_internal_wire_ad_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +1005,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Seek) GetSite() string {
@@ -799,7 +1028,7 @@ type Directions struct {
 
 func (x *Directions) Reset() {
 	*x = Directions{}
-	mi := &file_internal_wire_ad_proto_msgTypes[7]
+	mi := &file_internal_wire_ad_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1040,7 @@ func (x *Directions) String() string {
 func (*Directions) ProtoMessage() {}
 
 func (x *Directions) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[7]
+	mi := &file_internal_wire_ad_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1053,7 @@ func (x *Directions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directions.ProtoReflect.Descriptor instead.
 func (*Directions) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Directions) GetSuper() *Signed {
@@ -851,7 +1080,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_internal_wire_ad_proto_msgTypes[8]
+	mi := &file_internal_wire_ad_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1092,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[8]
+	mi := &file_internal_wire_ad_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1105,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exchange) GetSummary() *Signed {
@@ -899,14 +1128,18 @@ type Search struct {
 	// The asker's opinions, for expressions on trust.
 	Trust []*Rating `protobuf:"bytes,6,rep,name=trust,proto3" json:"trust,omitempty"`
 	// Stop at the first grid that has a match.
-	Any           bool `protobuf:"varint,7,opt,name=any,proto3" json:"any,omitempty"`
+	Any bool `protobuf:"varint,7,opt,name=any,proto3" json:"any,omitempty"`
+	// The stamp of an earlier answer. The super-peer waits a while for something to change since.
+	After uint64 `protobuf:"fixed64,8,opt,name=after,proto3" json:"after,omitempty"`
+	// Tell the round trips between grids.
+	Trips         bool `protobuf:"varint,9,opt,name=trips,proto3" json:"trips,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Search) Reset() {
 	*x = Search{}
-	mi := &file_internal_wire_ad_proto_msgTypes[9]
+	mi := &file_internal_wire_ad_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1151,7 @@ func (x *Search) String() string {
 func (*Search) ProtoMessage() {}
 
 func (x *Search) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[9]
+	mi := &file_internal_wire_ad_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1164,7 @@ func (x *Search) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Search.ProtoReflect.Descriptor instead.
 func (*Search) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Search) GetNeeds() *Needs {
@@ -983,20 +1216,38 @@ func (x *Search) GetAny() bool {
 	return false
 }
 
+func (x *Search) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Search) GetTrips() bool {
+	if x != nil {
+		return x.Trips
+	}
+	return false
+}
+
 type Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Card          *Signed                `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
-	Ad            *Signed                `protobuf:"bytes,2,opt,name=ad,proto3" json:"ad,omitempty"`
-	Super         []byte                 `protobuf:"bytes,3,opt,name=super,proto3" json:"super,omitempty"`
-	FreeCpus      int32                  `protobuf:"varint,4,opt,name=free_cpus,json=freeCpus,proto3" json:"free_cpus,omitempty"`
-	Rank          float64                `protobuf:"fixed64,5,opt,name=rank,proto3" json:"rank,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Card     *Signed                `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
+	Ad       *Signed                `protobuf:"bytes,2,opt,name=ad,proto3" json:"ad,omitempty"`
+	Super    []byte                 `protobuf:"bytes,3,opt,name=super,proto3" json:"super,omitempty"`
+	FreeCpus int32                  `protobuf:"varint,4,opt,name=free_cpus,json=freeCpus,proto3" json:"free_cpus,omitempty"`
+	Rank     float64                `protobuf:"fixed64,5,opt,name=rank,proto3" json:"rank,omitempty"`
+	// What is neither in use nor booked.
+	Free *Resources `protobuf:"bytes,6,opt,name=free,proto3" json:"free,omitempty"`
+	// The node's round trip to its super-peer; 0 if unknown, or if it is the super-peer.
+	RttSeconds    float64 `protobuf:"fixed64,7,opt,name=rtt_seconds,json=rttSeconds,proto3" json:"rtt_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_internal_wire_ad_proto_msgTypes[10]
+	mi := &file_internal_wire_ad_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1259,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[10]
+	mi := &file_internal_wire_ad_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1272,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Entry) GetCard() *Signed {
@@ -1059,6 +1310,20 @@ func (x *Entry) GetRank() float64 {
 	return 0
 }
 
+func (x *Entry) GetFree() *Resources {
+	if x != nil {
+		return x.Free
+	}
+	return nil
+}
+
+func (x *Entry) GetRttSeconds() float64 {
+	if x != nil {
+		return x.RttSeconds
+	}
+	return 0
+}
+
 type ClauseCount struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Text   string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
@@ -1074,7 +1339,7 @@ type ClauseCount struct {
 
 func (x *ClauseCount) Reset() {
 	*x = ClauseCount{}
-	mi := &file_internal_wire_ad_proto_msgTypes[11]
+	mi := &file_internal_wire_ad_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1351,7 @@ func (x *ClauseCount) String() string {
 func (*ClauseCount) ProtoMessage() {}
 
 func (x *ClauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[11]
+	mi := &file_internal_wire_ad_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1364,7 @@ func (x *ClauseCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClauseCount.ProtoReflect.Descriptor instead.
 func (*ClauseCount) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClauseCount) GetText() string {
@@ -1144,22 +1409,359 @@ func (x *ClauseCount) GetValues() []string {
 	return nil
 }
 
-type Searched struct {
+// Change is the least that a request would have to give up for a node to match.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Edits []string               `protobuf:"bytes,2,rep,name=edits,proto3" json:"edits,omitempty"`
+	// How far the edits go, each from 0 to about 1.
+	Distance      float64 `protobuf:"fixed64,3,opt,name=distance,proto3" json:"distance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_internal_wire_ad_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Change) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Change) GetEdits() []string {
+	if x != nil {
+		return x.Edits
+	}
+	return nil
+}
+
+func (x *Change) GetDistance() float64 {
+	if x != nil {
+		return x.Distance
+	}
+	return 0
+}
+
+// NearMiss is a node that may or may not be of the class that was asked for, and meets all else.
+type NearMiss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// An ontology.Degree.
+	Degree        int32  `protobuf:"varint,2,opt,name=degree,proto3" json:"degree,omitempty"`
+	Clause        string `protobuf:"bytes,3,opt,name=clause,proto3" json:"clause,omitempty"`
+	Offer         string `protobuf:"bytes,4,opt,name=offer,proto3" json:"offer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NearMiss) Reset() {
+	*x = NearMiss{}
+	mi := &file_internal_wire_ad_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NearMiss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NearMiss) ProtoMessage() {}
+
+func (x *NearMiss) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NearMiss.ProtoReflect.Descriptor instead.
+func (*NearMiss) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *NearMiss) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NearMiss) GetDegree() int32 {
+	if x != nil {
+		return x.Degree
+	}
+	return 0
+}
+
+func (x *NearMiss) GetClause() string {
+	if x != nil {
+		return x.Clause
+	}
+	return ""
+}
+
+func (x *NearMiss) GetOffer() string {
+	if x != nil {
+		return x.Offer
+	}
+	return ""
+}
+
+// Analysis says how a request fares, clause by clause and on the workers' side.
+type Analysis struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Clauses []*ClauseCount         `protobuf:"bytes,1,rep,name=clauses,proto3" json:"clauses,omitempty"`
+	// The nodes that would run the job, and those that meet every clause and would not, by their reason.
+	Willing       int32       `protobuf:"varint,2,opt,name=willing,proto3" json:"willing,omitempty"`
+	Refusals      []*Refusal  `protobuf:"bytes,3,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	Change        *Change     `protobuf:"bytes,4,opt,name=change,proto3" json:"change,omitempty"`
+	NearMisses    []*NearMiss `protobuf:"bytes,5,rep,name=near_misses,json=nearMisses,proto3" json:"near_misses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Analysis) Reset() {
+	*x = Analysis{}
+	mi := &file_internal_wire_ad_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Analysis) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Analysis) ProtoMessage() {}
+
+func (x *Analysis) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Analysis.ProtoReflect.Descriptor instead.
+func (*Analysis) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Analysis) GetClauses() []*ClauseCount {
+	if x != nil {
+		return x.Clauses
+	}
+	return nil
+}
+
+func (x *Analysis) GetWilling() int32 {
+	if x != nil {
+		return x.Willing
+	}
+	return 0
+}
+
+func (x *Analysis) GetRefusals() []*Refusal {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *Analysis) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *Analysis) GetNearMisses() []*NearMiss {
+	if x != nil {
+		return x.NearMisses
+	}
+	return nil
+}
+
+type Refusal struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	Count  int32                  `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Some of their names.
+	Nodes         []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusal) Reset() {
+	*x = Refusal{}
+	mi := &file_internal_wire_ad_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusal) ProtoMessage() {}
+
+func (x *Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
+func (*Refusal) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Refusal) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Refusal) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Refusal) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+// Trip is a measured round trip between two super-peers.
+type Trip struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Nodes         int32                  `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
-	Matches       int32                  `protobuf:"varint,2,opt,name=matches,proto3" json:"matches,omitempty"`
-	Entries       []*Entry               `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
-	Clauses       []*ClauseCount         `protobuf:"bytes,4,rep,name=clauses,proto3" json:"clauses,omitempty"`
-	SilentGrids   int32                  `protobuf:"varint,5,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
-	MatchMs       float64                `protobuf:"fixed64,6,opt,name=match_ms,json=matchMs,proto3" json:"match_ms,omitempty"`
-	Summaries     []*Signed              `protobuf:"bytes,7,rep,name=summaries,proto3" json:"summaries,omitempty"`
+	From          []byte                 `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	To            []byte                 `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
+	Seconds       float64                `protobuf:"fixed64,3,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trip) Reset() {
+	*x = Trip{}
+	mi := &file_internal_wire_ad_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trip) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trip) ProtoMessage() {}
+
+func (x *Trip) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trip.ProtoReflect.Descriptor instead.
+func (*Trip) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Trip) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *Trip) GetTo() []byte {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+func (x *Trip) GetSeconds() float64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+type Searched struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Nodes       int32                  `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	Matches     int32                  `protobuf:"varint,2,opt,name=matches,proto3" json:"matches,omitempty"`
+	Entries     []*Entry               `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	Analysis    *Analysis              `protobuf:"bytes,4,opt,name=analysis,proto3" json:"analysis,omitempty"`
+	SilentGrids int32                  `protobuf:"varint,5,opt,name=silent_grids,json=silentGrids,proto3" json:"silent_grids,omitempty"`
+	MatchMs     float64                `protobuf:"fixed64,6,opt,name=match_ms,json=matchMs,proto3" json:"match_ms,omitempty"`
+	Summaries   []*Signed              `protobuf:"bytes,7,rep,name=summaries,proto3" json:"summaries,omitempty"`
+	Stamp       uint64                 `protobuf:"fixed64,8,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	Trips       []*Trip                `protobuf:"bytes,9,rep,name=trips,proto3" json:"trips,omitempty"`
+	// The answer of a node that leads no grid, with the card of its own super-peer if it has one.
+	NotSuper      bool    `protobuf:"varint,10,opt,name=not_super,json=notSuper,proto3" json:"not_super,omitempty"`
+	ItsSuper      *Signed `protobuf:"bytes,11,opt,name=its_super,json=itsSuper,proto3" json:"its_super,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Searched) Reset() {
 	*x = Searched{}
-	mi := &file_internal_wire_ad_proto_msgTypes[12]
+	mi := &file_internal_wire_ad_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1773,7 @@ func (x *Searched) String() string {
 func (*Searched) ProtoMessage() {}
 
 func (x *Searched) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[12]
+	mi := &file_internal_wire_ad_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1786,7 @@ func (x *Searched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Searched.ProtoReflect.Descriptor instead.
 func (*Searched) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Searched) GetNodes() int32 {
@@ -1208,9 +1810,9 @@ func (x *Searched) GetEntries() []*Entry {
 	return nil
 }
 
-func (x *Searched) GetClauses() []*ClauseCount {
+func (x *Searched) GetAnalysis() *Analysis {
 	if x != nil {
-		return x.Clauses
+		return x.Analysis
 	}
 	return nil
 }
@@ -1236,6 +1838,87 @@ func (x *Searched) GetSummaries() []*Signed {
 	return nil
 }
 
+func (x *Searched) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *Searched) GetTrips() []*Trip {
+	if x != nil {
+		return x.Trips
+	}
+	return nil
+}
+
+func (x *Searched) GetNotSuper() bool {
+	if x != nil {
+		return x.NotSuper
+	}
+	return false
+}
+
+func (x *Searched) GetItsSuper() *Signed {
+	if x != nil {
+		return x.ItsSuper
+	}
+	return nil
+}
+
+// Gauge asks for so many bytes, to time them.
+type Gauge struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int32                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Filler        []byte                 `protobuf:"bytes,2,opt,name=filler,proto3" json:"filler,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gauge) Reset() {
+	*x = Gauge{}
+	mi := &file_internal_wire_ad_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gauge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gauge) ProtoMessage() {}
+
+func (x *Gauge) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gauge.ProtoReflect.Descriptor instead.
+func (*Gauge) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Gauge) GetSize() int32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Gauge) GetFiller() []byte {
+	if x != nil {
+		return x.Filler
+	}
+	return nil
+}
+
 var File_internal_wire_ad_proto protoreflect.FileDescriptor
 
 const file_internal_wire_ad_proto_rawDesc = "" +
@@ -1245,7 +1928,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\xa4\x05\n" +
+	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\x95\a\n" +
 	"\x02Ad\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1267,12 +1950,27 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x06shares\x18\x11 \x03(\v2\x14.peergrid.wire.ShareR\x06shares\x12$\n" +
 	"\x03gpu\x18\x12 \x01(\v2\x12.peergrid.wire.GPUR\x03gpu\x12 \n" +
 	"\tfree_disk\x18\x13 \x01(\x03H\x00R\bfreeDisk\x88\x01\x01\x12\x14\n" +
-	"\x05guest\x18\x14 \x01(\bR\x05guest\x1a9\n" +
+	"\x05guest\x18\x14 \x01(\bR\x05guest\x12\x16\n" +
+	"\x06distro\x18\x15 \x01(\tR\x06distro\x12\x1c\n" +
+	"\tmicroarch\x18\x16 \x01(\tR\tmicroarch\x12\x1a\n" +
+	"\bfeatures\x18\x17 \x03(\tR\bfeatures\x12\x18\n" +
+	"\amachine\x18\x18 \x01(\tR\amachine\x12\x1c\n" +
+	"\tbandwidth\x18\x19 \x01(\x03R\tbandwidth\x12\x1e\n" +
+	"\n" +
+	"overloaded\x18\x1a \x01(\bR\n" +
+	"overloaded\x12\x16\n" +
+	"\x06failed\x18\x1b \x01(\bR\x06failed\x12-\n" +
+	"\x06policy\x18\x1c \x01(\v2\x15.peergrid.wire.PolicyR\x06policy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_free_disk\"7\n" +
+	"_free_disk\"f\n" +
+	"\x06Policy\x12\x16\n" +
+	"\x06accept\x18\x01 \x01(\tR\x06accept\x12\x16\n" +
+	"\x06prefer\x18\x02 \x01(\tR\x06prefer\x12\x12\n" +
+	"\x04hour\x18\x03 \x01(\x01R\x04hour\x12\x18\n" +
+	"\aweekday\x18\x04 \x01(\tR\aweekday\"7\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprograms\x18\x02 \x01(\fR\bprograms\"c\n" +
@@ -1280,7 +1978,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x16\n" +
 	"\x06driver\x18\x03 \x01(\tR\x06driver\x12\x18\n" +
-	"\acompute\x18\x04 \x01(\x01R\acompute\"\xc6\x03\n" +
+	"\acompute\x18\x04 \x01(\x01R\acompute\"\xfd\x03\n" +
 	"\x05Needs\x126\n" +
 	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x18\n" +
 	"\arequire\x18\x02 \x01(\tR\arequire\x12\x12\n" +
@@ -1300,7 +1998,9 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\bpriority\x18\x0e \x01(\x05R\bpriority\x12\x14\n" +
 	"\x05tasks\x18\x0f \x01(\x05R\x05tasks\x12!\n" +
 	"\fallow_guests\x18\x10 \x01(\bR\vallowGuests\x12\x14\n" +
-	"\x05level\x18\x11 \x01(\x05R\x05level\"\x96\x03\n" +
+	"\x05level\x18\x11 \x01(\x05R\x05level\x12\x19\n" +
+	"\bon_owner\x18\x12 \x01(\bR\aonOwner\x12\x1a\n" +
+	"\bontology\x18\x13 \x01(\tR\bontology\"\xe3\x03\n" +
 	"\aSummary\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04grid\x18\x02 \x01(\tR\x04grid\x12\x14\n" +
@@ -1317,7 +2017,13 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	" \x01(\x03R\awaiting\x12\x18\n" +
 	"\abuckets\x18\v \x03(\tR\abuckets\x12/\n" +
 	"\astandby\x18\f \x01(\v2\x15.peergrid.wire.SignedR\astandby\x12\x14\n" +
-	"\x05speed\x18\r \x01(\x01R\x05speed\"\x1a\n" +
+	"\x05speed\x18\r \x01(\x01R\x05speed\x12\x1d\n" +
+	"\n" +
+	"shard_bits\x18\x0e \x01(\rR\tshardBits\x12,\n" +
+	"\x06digest\x18\x0f \x03(\v2\x14.peergrid.wire.FactsR\x06digest\"7\n" +
+	"\x05Facts\x12\x16\n" +
+	"\x06column\x18\x01 \x01(\tR\x06column\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\x1a\n" +
 	"\x04Seek\x12\x12\n" +
 	"\x04site\x18\x01 \x01(\tR\x04site\"n\n" +
 	"\n" +
@@ -1325,7 +2031,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x05super\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05super\x123\n" +
 	"\tsummaries\x18\x02 \x03(\v2\x15.peergrid.wire.SignedR\tsummaries\";\n" +
 	"\bExchange\x12/\n" +
-	"\asummary\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"\xde\x01\n" +
+	"\asummary\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"\x8a\x02\n" +
 	"\x06Search\x12*\n" +
 	"\x05needs\x18\x01 \x01(\v2\x14.peergrid.wire.NeedsR\x05needs\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
@@ -1333,13 +2039,18 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\aexplain\x18\x04 \x01(\bR\aexplain\x12\x14\n" +
 	"\x05owner\x18\x05 \x01(\fR\x05owner\x12+\n" +
 	"\x05trust\x18\x06 \x03(\v2\x15.peergrid.wire.RatingR\x05trust\x12\x10\n" +
-	"\x03any\x18\a \x01(\bR\x03any\"\xa0\x01\n" +
+	"\x03any\x18\a \x01(\bR\x03any\x12\x14\n" +
+	"\x05after\x18\b \x01(\x06R\x05after\x12\x14\n" +
+	"\x05trips\x18\t \x01(\bR\x05trips\"\xef\x01\n" +
 	"\x05Entry\x12)\n" +
 	"\x04card\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x04card\x12%\n" +
 	"\x02ad\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\x02ad\x12\x14\n" +
 	"\x05super\x18\x03 \x01(\fR\x05super\x12\x1b\n" +
 	"\tfree_cpus\x18\x04 \x01(\x05R\bfreeCpus\x12\x12\n" +
-	"\x04rank\x18\x05 \x01(\x01R\x04rank\"\xb6\x01\n" +
+	"\x04rank\x18\x05 \x01(\x01R\x04rank\x12,\n" +
+	"\x04free\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\x04free\x12\x1f\n" +
+	"\vrtt_seconds\x18\a \x01(\x01R\n" +
+	"rttSeconds\"\xb6\x01\n" +
 	"\vClauseCount\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x1c\n" +
@@ -1348,15 +2059,47 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x04most\x18\x05 \x01(\x01H\x01R\x04most\x88\x01\x01\x12\x16\n" +
 	"\x06values\x18\x06 \x03(\tR\x06valuesB\b\n" +
 	"\x06_leastB\a\n" +
-	"\x05_most\"\x93\x02\n" +
+	"\x05_most\"N\n" +
+	"\x06Change\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05edits\x18\x02 \x03(\tR\x05edits\x12\x1a\n" +
+	"\bdistance\x18\x03 \x01(\x01R\bdistance\"d\n" +
+	"\bNearMiss\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06degree\x18\x02 \x01(\x05R\x06degree\x12\x16\n" +
+	"\x06clause\x18\x03 \x01(\tR\x06clause\x12\x14\n" +
+	"\x05offer\x18\x04 \x01(\tR\x05offer\"\xf7\x01\n" +
+	"\bAnalysis\x124\n" +
+	"\aclauses\x18\x01 \x03(\v2\x1a.peergrid.wire.ClauseCountR\aclauses\x12\x18\n" +
+	"\awilling\x18\x02 \x01(\x05R\awilling\x122\n" +
+	"\brefusals\x18\x03 \x03(\v2\x16.peergrid.wire.RefusalR\brefusals\x12-\n" +
+	"\x06change\x18\x04 \x01(\v2\x15.peergrid.wire.ChangeR\x06change\x128\n" +
+	"\vnear_misses\x18\x05 \x03(\v2\x17.peergrid.wire.NearMissR\n" +
+	"nearMisses\"M\n" +
+	"\aRefusal\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"D\n" +
+	"\x04Trip\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\fR\x04from\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\fR\x02to\x12\x18\n" +
+	"\aseconds\x18\x03 \x01(\x01R\aseconds\"\xa4\x03\n" +
 	"\bSearched\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
 	"\amatches\x18\x02 \x01(\x05R\amatches\x12.\n" +
-	"\aentries\x18\x03 \x03(\v2\x14.peergrid.wire.EntryR\aentries\x124\n" +
-	"\aclauses\x18\x04 \x03(\v2\x1a.peergrid.wire.ClauseCountR\aclauses\x12!\n" +
+	"\aentries\x18\x03 \x03(\v2\x14.peergrid.wire.EntryR\aentries\x123\n" +
+	"\banalysis\x18\x04 \x01(\v2\x17.peergrid.wire.AnalysisR\banalysis\x12!\n" +
 	"\fsilent_grids\x18\x05 \x01(\x05R\vsilentGrids\x12\x19\n" +
 	"\bmatch_ms\x18\x06 \x01(\x01R\amatchMs\x123\n" +
-	"\tsummaries\x18\a \x03(\v2\x15.peergrid.wire.SignedR\tsummariesB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
+	"\tsummaries\x18\a \x03(\v2\x15.peergrid.wire.SignedR\tsummaries\x12\x14\n" +
+	"\x05stamp\x18\b \x01(\x06R\x05stamp\x12)\n" +
+	"\x05trips\x18\t \x03(\v2\x13.peergrid.wire.TripR\x05trips\x12\x1b\n" +
+	"\tnot_super\x18\n" +
+	" \x01(\bR\bnotSuper\x122\n" +
+	"\tits_super\x18\v \x01(\v2\x15.peergrid.wire.SignedR\bitsSuper\"3\n" +
+	"\x05Gauge\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x05R\x04size\x12\x16\n" +
+	"\x06filler\x18\x02 \x01(\fR\x06fillerB,Z*github.com/peergrid/peergrid/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_ad_proto_rawDescOnce sync.Once
@@ -1370,51 +2113,68 @@ func file_internal_wire_ad_proto_rawDescGZIP() []byte {
 	return file_internal_wire_ad_proto_rawDescData
 }
 
-var file_internal_wire_ad_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_wire_ad_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_internal_wire_ad_proto_goTypes = []any{
 	(*Resources)(nil),   // 0: peergrid.wire.Resources
 	(*Ad)(nil),          // 1: peergrid.wire.Ad
-	(*Share)(nil),       // 2: peergrid.wire.Share
-	(*GPU)(nil),         // 3: peergrid.wire.GPU
-	(*Needs)(nil),       // 4: peergrid.wire.Needs
-	(*Summary)(nil),     // 5: peergrid.wire.Summary
-	(*Seek)(nil),        // 6: peergrid.wire.Seek
-	(*Directions)(nil),  // 7: peergrid.wire.Directions
-	(*Exchange)(nil),    // 8: peergrid.wire.Exchange
-	(*Search)(nil),      // 9: peergrid.wire.Search
-	(*Entry)(nil),       // 10: peergrid.wire.Entry
-	(*ClauseCount)(nil), // 11: peergrid.wire.ClauseCount
-	(*Searched)(nil),    // 12: peergrid.wire.Searched
-	nil,                 // 13: peergrid.wire.Ad.LabelsEntry
-	(*Version)(nil),     // 14: peergrid.wire.Version
-	(*Signed)(nil),      // 15: peergrid.wire.Signed
-	(*Rating)(nil),      // 16: peergrid.wire.Rating
+	(*Policy)(nil),      // 2: peergrid.wire.Policy
+	(*Share)(nil),       // 3: peergrid.wire.Share
+	(*GPU)(nil),         // 4: peergrid.wire.GPU
+	(*Needs)(nil),       // 5: peergrid.wire.Needs
+	(*Summary)(nil),     // 6: peergrid.wire.Summary
+	(*Facts)(nil),       // 7: peergrid.wire.Facts
+	(*Seek)(nil),        // 8: peergrid.wire.Seek
+	(*Directions)(nil),  // 9: peergrid.wire.Directions
+	(*Exchange)(nil),    // 10: peergrid.wire.Exchange
+	(*Search)(nil),      // 11: peergrid.wire.Search
+	(*Entry)(nil),       // 12: peergrid.wire.Entry
+	(*ClauseCount)(nil), // 13: peergrid.wire.ClauseCount
+	(*Change)(nil),      // 14: peergrid.wire.Change
+	(*NearMiss)(nil),    // 15: peergrid.wire.NearMiss
+	(*Analysis)(nil),    // 16: peergrid.wire.Analysis
+	(*Refusal)(nil),     // 17: peergrid.wire.Refusal
+	(*Trip)(nil),        // 18: peergrid.wire.Trip
+	(*Searched)(nil),    // 19: peergrid.wire.Searched
+	(*Gauge)(nil),       // 20: peergrid.wire.Gauge
+	nil,                 // 21: peergrid.wire.Ad.LabelsEntry
+	(*Version)(nil),     // 22: peergrid.wire.Version
+	(*Signed)(nil),      // 23: peergrid.wire.Signed
+	(*Rating)(nil),      // 24: peergrid.wire.Rating
 }
 var file_internal_wire_ad_proto_depIdxs = []int32{
-	14, // 0: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
+	22, // 0: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
 	0,  // 1: peergrid.wire.Ad.lends:type_name -> peergrid.wire.Resources
-	13, // 2: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
-	2,  // 3: peergrid.wire.Ad.shares:type_name -> peergrid.wire.Share
-	3,  // 4: peergrid.wire.Ad.gpu:type_name -> peergrid.wire.GPU
-	0,  // 5: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
-	14, // 6: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
-	15, // 7: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
-	15, // 8: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
-	15, // 9: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
-	15, // 10: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
-	15, // 11: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
-	4,  // 12: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
-	16, // 13: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
-	15, // 14: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
-	15, // 15: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
-	10, // 16: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
-	11, // 17: peergrid.wire.Searched.clauses:type_name -> peergrid.wire.ClauseCount
-	15, // 18: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 2: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
+	3,  // 3: peergrid.wire.Ad.shares:type_name -> peergrid.wire.Share
+	4,  // 4: peergrid.wire.Ad.gpu:type_name -> peergrid.wire.GPU
+	2,  // 5: peergrid.wire.Ad.policy:type_name -> peergrid.wire.Policy
+	0,  // 6: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
+	22, // 7: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
+	23, // 8: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
+	23, // 9: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
+	7,  // 10: peergrid.wire.Summary.digest:type_name -> peergrid.wire.Facts
+	23, // 11: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
+	23, // 12: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
+	23, // 13: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
+	5,  // 14: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
+	24, // 15: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
+	23, // 16: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
+	23, // 17: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
+	0,  // 18: peergrid.wire.Entry.free:type_name -> peergrid.wire.Resources
+	13, // 19: peergrid.wire.Analysis.clauses:type_name -> peergrid.wire.ClauseCount
+	17, // 20: peergrid.wire.Analysis.refusals:type_name -> peergrid.wire.Refusal
+	14, // 21: peergrid.wire.Analysis.change:type_name -> peergrid.wire.Change
+	15, // 22: peergrid.wire.Analysis.near_misses:type_name -> peergrid.wire.NearMiss
+	12, // 23: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
+	16, // 24: peergrid.wire.Searched.analysis:type_name -> peergrid.wire.Analysis
+	23, // 25: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
+	18, // 26: peergrid.wire.Searched.trips:type_name -> peergrid.wire.Trip
+	23, // 27: peergrid.wire.Searched.its_super:type_name -> peergrid.wire.Signed
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_ad_proto_init() }
@@ -1425,14 +2185,14 @@ func file_internal_wire_ad_proto_init() {
 	file_internal_wire_overlay_proto_init()
 	file_internal_wire_trust_proto_init()
 	file_internal_wire_ad_proto_msgTypes[1].OneofWrappers = []any{}
-	file_internal_wire_ad_proto_msgTypes[11].OneofWrappers = []any{}
+	file_internal_wire_ad_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_ad_proto_rawDesc), len(file_internal_wire_ad_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

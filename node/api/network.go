@@ -18,14 +18,23 @@ import (
 
 // listing is a node in the answer to a search, with its own signatures checked.
 type listing struct {
-	*wire.Entry
+	discovery.Listing
 	id   peer.ID
 	card *wire.Card
 	ad   *wire.Ad
 }
 
-// search asks the whole network. An entry that its node did not sign is dropped.
+// search asks the whole network.
 func (p Parts) search(ctx context.Context, ask *wire.Search) (*wire.Searched, []listing, error) {
+	answer, opened, err := p.ask(ctx, ask)
+	var listings []listing
+	for _, l := range opened {
+		listings = append(listings, listing{l, l.ID, l.Card, l.Ad})
+	}
+	return answer, listings, err
+}
+
+func (p Parts) ask(ctx context.Context, ask *wire.Search) (*wire.Searched, []discovery.Listing, error) {
 	query, err := discovery.Compile(ask.Needs)
 	if err != nil {
 		return nil, nil, invalid(err)
@@ -37,15 +46,7 @@ func (p Parts) search(ctx context.Context, ask *wire.Search) (*wire.Searched, []
 	if err != nil {
 		return nil, nil, err
 	}
-	var listings []listing
-	for _, e := range answer.Entries {
-		card, badCard := wire.OpenCard(e.Card)
-		ad, id, badAd := discovery.OpenAd(e.Ad)
-		if badCard == nil && badAd == nil && id == e.Card.Author() {
-			listings = append(listings, listing{e, id, card, ad})
-		}
-	}
-	return answer, listings, nil
+	return answer, query.Open(answer, p.Opinions.TrustAs), nil
 }
 
 func (p Parts) everyNode(ctx context.Context) ([]listing, error) {
@@ -81,37 +82,24 @@ func role(id, super peer.ID) string {
 
 func reachText(r wire.Reach) string { return strings.ToLower(strings.TrimPrefix(r.String(), "REACH_")) }
 
-func (p Parts) describe(l listing) *apiv1.Node {
-	lends, state := l.ad.Lends, "available"
-	if l.ad.Closed != "" || l.ad.Paused || lends.GetCpus() == 0 {
-		state = "paused"
-	} else if l.FreeCpus == 0 {
-		state = "busy"
-	}
-	return &apiv1.Node{
-		Id: l.id.String(), Name: l.ad.Name, Role: role(l.id, peer.ID(l.Super)), SuperPeer: idText(l.Super), State: state, Site: l.ad.Site,
-		Os: l.ad.Os, Arch: l.ad.Arch, Cpus: lends.GetCpus(), Memory: lends.GetMemory(), Disk: discovery.Disk(l.ad), Speed: l.ad.Speed,
-		Labels: l.ad.Labels, Software: l.ad.Software, Sandbox: l.ad.Sandbox, Trust: p.Opinions.Trust(l.id), Rank: l.Rank, FreeCpus: l.FreeCpus,
-		Reach: reachText(l.card.Contact.Reach), Invite: idText(l.card.Invite), Keeper: l.card.Keeper,
-		Runtimes: l.ad.Runtimes, Shares: discovery.ShareNames(l.ad), Network: l.ad.Network, Gpus: lends.GetGpus(), GpuMemory: l.ad.Gpu.GetMemory(),
-		GpuName: l.ad.Gpu.GetName(), GpuDriver: l.ad.Gpu.GetDriver(), GpuCompute: l.ad.Gpu.GetCompute(),
-	}
-}
+func (p Parts) describe(l listing) *apiv1.Node { return describeNode(l.Listing) }
 
-func (s *nodeService) Find(ctx context.Context, req *apiv1.FindRequest) (*apiv1.Found, error) {
-	if req.Limit < 0 {
-		return nil, invalid(fmt.Errorf("the limit %d is negative", req.Limit))
+func describeNode(l discovery.Listing) *apiv1.Node {
+	ad, lends := l.Ad, l.Ad.Lends
+	n := &apiv1.Node{
+		Id: l.ID.String(), Name: ad.Name, Role: role(l.ID, peer.ID(l.Entry.Super)), SuperPeer: idText(l.Entry.Super), State: l.State(), Site: ad.Site,
+		Os: ad.Os, Distro: ad.Distro, Arch: ad.Arch, Microarch: ad.Microarch, Features: ad.Features, Machine: ad.Machine,
+		Cpus: lends.GetCpus(), Memory: lends.GetMemory(), Disk: discovery.Disk(ad), Speed: ad.Speed, FreeCpus: l.FreeCPUs,
+		Labels: ad.Labels, Software: ad.Software, Sandbox: ad.Sandbox, Trust: l.Trust, Level: int32(l.Level()), Guest: ad.Guest, Rank: l.Rank,
+		Reach: reachText(l.Card.Contact.Reach), Invite: idText(l.Card.Invite), Keeper: l.Card.Keeper,
+		Runtimes: ad.Runtimes, Shares: discovery.ShareNames(ad), Network: ad.Network, Gpus: lends.GetGpus(), GpuMemory: ad.Gpu.GetMemory(),
+		GpuName: ad.Gpu.GetName(), GpuDriver: ad.Gpu.GetDriver(), GpuCompute: ad.Gpu.GetCompute(), Accept: ad.Policy.GetAccept(), Prefer: ad.Policy.GetPrefer(),
+		Match: l.Degree.String(),
 	}
-	answer, listings, err := s.search(ctx, &wire.Search{Needs: &wire.Needs{Require: req.Require, Rank: req.Rank}, Limit: req.Limit})
-	if err != nil {
-		return nil, err
+	if ad.Bandwidth > 0 {
+		n.Bandwidth = &ad.Bandwidth
 	}
-	found := &apiv1.Found{Matches: answer.Matches, MatchMs: answer.MatchMs, SilentGrids: answer.SilentGrids}
-	for _, l := range listings {
-		found.Nodes = append(found.Nodes, s.describe(l))
-	}
-	slices.SortStableFunc(found.Nodes, func(a, b *apiv1.Node) int { return cmp.Or(cmp.Compare(b.Rank, a.Rank), cmp.Compare(a.Name, b.Name)) })
-	return found, nil
+	return n
 }
 
 func (s *nodeService) Grids(ctx context.Context, _ *emptypb.Empty) (*apiv1.GridList, error) {
@@ -121,7 +109,7 @@ func (s *nodeService) Grids(ctx context.Context, _ *emptypb.Empty) (*apiv1.GridL
 	}
 	members := map[peer.ID][]string{}
 	for _, l := range listings {
-		members[peer.ID(l.Super)] = append(members[peer.ID(l.Super)], l.card.Name)
+		members[peer.ID(l.Entry.Super)] = append(members[peer.ID(l.Entry.Super)], l.card.Name)
 	}
 	list := &apiv1.GridList{SilentGrids: answer.SilentGrids}
 	for _, signed := range answer.Summaries {

@@ -160,9 +160,17 @@ func rarest(buckets []string) string {
 
 // lookUp learns from the DHT of the grids in a bucket.
 func (s *Service) lookUp(ctx context.Context, t *term, bucket string, timeout time.Duration) {
+	var shards []string
+	s.during(t, func() { shards = t.Shards(bucket) })
+	for _, shard := range shards {
+		s.lookUpShard(ctx, t, shard, timeout)
+	}
+}
+
+func (s *Service) lookUpShard(ctx context.Context, t *term, shard string, timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	s.directory.Find(ctx, bucket, func(id peer.ID) bool { return !s.Accounts(id) }, func(found *discovery.Summary) {
+	s.directory.Find(ctx, shard, func(id peer.ID) bool { return !s.Accounts(id) }, func(found *discovery.Summary) {
 		s.during(t, func() { t.HearOf(s.now(), found) })
 	})
 }

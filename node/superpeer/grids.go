@@ -2,7 +2,6 @@ package superpeer
 
 import (
 	"cmp"
-	"maps"
 	"math/bits"
 	"slices"
 	"time"
@@ -25,7 +24,8 @@ const (
 type otherGrid struct {
 	*discovery.Summary
 	id       peer.ID
-	heard    time.Duration
+	// heard is when there was last news of it, and met when that came from the grid itself.
+	heard, met    time.Duration
 	rtt      time.Duration
 	failures int
 	// asked counts the offloads under way, and served is when one last got anything.
@@ -46,6 +46,7 @@ func (c *Core) Summary(now time.Duration) *discovery.Summary {
 	s := &wire.Summary{
 		Grid: c.grid, Epoch: c.epoch, Card: c.self().signedCard, Waiting: c.waiting(),
 		Members: int32(len(c.members)), MaxMembers: int32(c.cfg.MaxMembers), Buckets: c.listed().allBuckets(), Speed: 1,
+		ShardBits: discovery.ShardBits(len(c.known)), Digest: c.index.Digest(),
 	}
 	var speeds float64
 	for _, m := range c.listed().workers {
@@ -144,7 +145,7 @@ func (c *Core) Hear(now time.Duration, s *discovery.Summary, rtt time.Duration, 
 		return
 	}
 	c.replan = c.replan || !g.alive()
-	g.heard, g.rtt, g.failures = now, rtt, 0
+	g.heard, g.met, g.rtt, g.failures = now, now, rtt, 0
 	if g.Super.Site != c.Summary(now).Super.Site {
 		return
 	}
@@ -186,15 +187,21 @@ func (c *Core) Unanswered(id peer.ID, answered bool, itsSuper *wire.Signed) *wir
 	return nil
 }
 
-// Others lists the grids that may hold a match for the query, or all of them if it is nil.
-func (c *Core) Others(q *discovery.Query) []*discovery.Summary {
-	var list []*discovery.Summary
-	for _, id := range slices.Sorted(maps.Keys(c.others)) {
-		if g := c.others[id]; g.alive() && (q == nil || q.MayMatch(g.Buckets)) {
-			list = append(list, g.Summary)
+// Shards lists the keys in the DHT under which the grids in a bucket are. Grids that have heard of different numbers
+// of others may shard it differently, and their summaries say how.
+func (c *Core) Shards(bucket string) (keys []string) {
+	used := []uint32{discovery.ShardBits(len(c.known))}
+	for _, g := range c.known {
+		if g.alive() && !slices.Contains(used, g.ShardBits) {
+			used = append(used, g.ShardBits)
 		}
 	}
-	return list
+	for _, bits := range used {
+		for prefix := range uint32(1) << bits {
+			keys = append(keys, discovery.Shard{Bits: bits, Prefix: prefix}.Of(bucket))
+		}
+	}
+	return keys
 }
 
 // sample draws other grids, those of the given site first, until the list has n.
@@ -215,14 +222,14 @@ func (c *Core) Directions(now time.Duration, site string, n int) []*discovery.Su
 	return c.sample(append(make([]*discovery.Summary, 0, n+1), c.Summary(now)), site, n+1)
 }
 
-// Partners picks the grids to exchange load with next: two and half of log N, those heard from longest ago first,
-// and one of the own site, in case the two should merge.
+// Partners picks the grids to exchange load with next: two and half of log N, those met longest ago first,
+// and one of the own site, in case the two should merge. Going round keeps the connections open that a search needs.
 func (c *Core) Partners() []*discovery.Summary {
 	n := bits.Len(uint(len(c.known)))/2 + 2
 	oldest := make([]*otherGrid, 0, n+1)
 	for _, g := range c.known {
-		if g.alive() && (len(oldest) < n || g.heard < oldest[n-1].heard) {
-			at, _ := slices.BinarySearchFunc(oldest, g.heard, func(other *otherGrid, heard time.Duration) int { return cmp.Compare(other.heard, heard) })
+		if g.alive() && (len(oldest) < n || g.met < oldest[n-1].met) {
+			at, _ := slices.BinarySearchFunc(oldest, g.met, func(other *otherGrid, met time.Duration) int { return cmp.Compare(other.met, met) })
 			oldest = slices.Insert(oldest[:min(len(oldest), n-1)], at, g)
 		}
 	}
@@ -237,6 +244,7 @@ func (c *Core) Partners() []*discovery.Summary {
 type Listing struct {
 	pause             time.Duration
 	listed            []string
+	shardBits uint32
 	published, looked time.Duration
 }
 
@@ -256,10 +264,10 @@ func (l *Listing) Due(now time.Duration, c *Core) (publish, look bool) {
 	if look = young || now-l.looked > time.Minute*time.Duration(1+len(c.known)/16); look {
 		l.looked = now
 	}
-	return young || now-l.published > discovery.RecordLife/3 || !slices.Equal(l.listed, c.listed().allBuckets()), look
+	return young || now-l.published > discovery.RecordLife/3 || !slices.Equal(l.listed, c.listed().allBuckets()) || l.shardBits != discovery.ShardBits(len(c.known)), look
 }
 
 // Published notes that the summary is in the DHT.
 func (l *Listing) Published(now time.Duration, own *discovery.Summary) {
-	l.listed, l.published = own.Buckets, now
+	l.listed, l.shardBits, l.published = own.Buckets, own.ShardBits, now
 }

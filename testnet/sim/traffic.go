@@ -28,7 +28,7 @@ const (
 	memberCopies, hubCopies = 6.7, 1.45
 )
 
-// kind sorts traffic. Those from scheduling on are caused by jobs; the rest is background.
+// kind sorts traffic. Those from scheduling on are caused by users; the rest is background.
 type kind int
 
 const (
@@ -42,10 +42,11 @@ const (
 	scheduling
 	offloads
 	tasks
+	searches
 	kinds
 )
 
-var kindNames = [kinds]string{"heartbeat", "upkeep", "membership", "seek", "exchange", "dht", "gossip", "schedule", "offload", "task"}
+var kindNames = [kinds]string{"heartbeat", "upkeep", "membership", "seek", "exchange", "dht", "gossip", "schedule", "offload", "task", "search"}
 
 // gauge sums a count over time.
 type gauge struct {
@@ -143,6 +144,7 @@ func directionsSize(super *wire.Signed, grids []*discovery.Summary) int {
 
 type record struct {
 	summary *discovery.Summary
+	shard discovery.Shard
 	expires time.Duration
 }
 
@@ -167,16 +169,22 @@ func (l *life) publish(own *discovery.Summary) {
 	if l.record.summary == nil {
 		l.directory = append(l.directory, l.machine)
 	}
-	l.record = record{own, l.now + discovery.RecordLife}
+	l.record = record{own, own.Shard(), l.now + discovery.RecordLife}
 }
 
-// lookUp finds the grids in a bucket that the term does not account for, on the node's own side of any partition.
 func (t *term) lookUp(bucket string) {
+	for _, shard := range t.Shards(bucket) {
+		t.lookUpShard(bucket, shard, func() {})
+	}
+}
+
+// lookUpShard finds the grids under a key that the term does not account for, on the node's own side of any partition.
+func (t *term) lookUpShard(bucket, shard string, done func()) {
 	var found []*discovery.Summary
 	listed, bytes := 0, 0
 	for _, m := range t.life.directory {
 		s := m.record.summary
-		if m.record.expires < t.life.now || m.side != t.life.side || bucket != discovery.EveryGrid && !slices.Contains(s.Buckets, bucket) {
+		if m.record.expires < t.life.now || m.side != t.life.side || bucket != discovery.EveryGrid && !slices.Contains(s.Buckets, bucket) || m.record.shard.Of(bucket) != shard {
 			continue
 		}
 		if listed++; !t.accounts(m.id) {
@@ -187,5 +195,6 @@ func (t *term) lookUp(bucket string) {
 		for _, s := range found {
 			t.HearOf(t.life.now, s)
 		}
+		done()
 	})
 }
