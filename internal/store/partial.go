@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/peergrid/peergrid/internal/wire"
@@ -11,6 +13,8 @@ import (
 
 // PartSuffix, after a blob's Path, names the file that it grows in.
 const PartSuffix = ".part"
+
+const maxAllocation = 64 << 20
 
 // Partial is a large blob that arrives chunk by chunk, in any order. What has arrived outlasts a failed fetch and, on a durable shelf,
 // the process. A shelf must have only one for a blob at a time.
@@ -28,18 +32,23 @@ type Partial struct {
 // Partial starts or resumes a blob.
 func (s Shelf) Partial(blob *wire.Blob) (*Partial, error) {
 	p, name := &Partial{shelf: s, blob: blob}, s.Path(blob)+PartSuffix
-	if info, err := os.Stat(name); err == nil {
-		p.left = info.Size()
+	need := blob.Size
+	if info, err := os.Stat(name); err == nil && info.Size() <= blob.Size {
+		p.left, need = info.Size(), max(0, need-allocated(info))
+	} else if err == nil {
+		if err := os.Remove(name); err != nil {
+			return nil, err
+		}
 	}
-	err := s.Batch().makeRoom(max(0, blob.Size-p.left))
-	if err == nil && p.left > blob.Size {
-		p.left, err = 0, os.Remove(name)
-	}
+	err := s.Batch().makeRoom(need)
 	if err == nil {
 		p.file, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
 	}
+	if err != nil {
+		return nil, err
+	}
 	p.flush = s.flusher(p.file)
-	return p, err
+	return p, nil
 }
 
 // Inherited reports whether an earlier fetch left the chunk here. The content itself is the only record of that.
@@ -54,6 +63,10 @@ func (p *Partial) Inherited(chunk *wire.Span) bool {
 
 // WriteAt may be called by several at once, and until Finish or Close.
 func (p *Partial) WriteAt(data []byte, offset int64) (int, error) {
+	// A chunk at a time, so that a peer cannot fill the disk by only claiming a size.
+	if size := p.blob.ChunkSize(); offset%size == 0 && len(data) > 0 {
+		allocate(p.file, offset, min(size, p.blob.Size-offset, maxAllocation))
+	}
 	defer p.flush.wrote(len(data))
 	return p.file.WriteAt(data, offset)
 }
@@ -97,5 +110,16 @@ func (p *Partial) Close(discard bool) error {
 		err = errors.Join(err, os.Remove(p.file.Name()))
 	}
 	p.file = nil
+	return err
+}
+
+// Sweep deletes the blobs that were left unfinished.
+func (s Shelf) Sweep() (err error) {
+	files, _ := os.ReadDir(s.dir) // There may be none.
+	for _, f := range files {
+		if strings.HasSuffix(f.Name(), PartSuffix) {
+			err = errors.Join(err, os.Remove(filepath.Join(s.dir, f.Name())))
+		}
+	}
 	return err
 }
