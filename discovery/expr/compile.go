@@ -136,6 +136,11 @@ func oneNumberType(tree *ast.AST) {
 			node.SetKindCase(factory.NewLiteral(node.ID(), types.Double(n)))
 		}
 		switch call := node.AsCall(); call.FunctionName() {
+		case operators.Negate:
+			// A clause is parsed again from its printed form, in which -(0) is the integer -0, and has no sign.
+			if call.Args()[0].AsLiteral() == types.Double(0) {
+				node.SetKindCase(call.Args()[0])
+			}
 		case operators.Modulo:
 			convert(call.Args()[0], "int")
 			convert(call.Args()[1], "int")

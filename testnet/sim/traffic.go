@@ -21,8 +21,8 @@ const (
 	beatBytes, upkeepBytes = 100, 12
 	// A DHT walk ends with replicas peers, and takes parallel more for each hop on the way. Each answers with peerBytes for each of replicas others.
 	replicas, parallel, peerBytes = 11, 3, 70
-	// gossipBytes is pubsub's envelope, and evidenceBytes one subject in a report.
-	gossipBytes, evidenceBytes = 200, 66
+	// gossipBytes is pubsub's envelope with the author's signature and certificate, and evidenceBytes one subject in a report.
+	gossipBytes, evidenceBytes = 850, 66
 	// The mesh takes in the standby and whoever else is connected, so that for each member a report is
 	// sent or received memberCopies times by members, and hubCopies times by the super-peer.
 	memberCopies, hubCopies = 6.7, 1.45
@@ -144,7 +144,7 @@ func directionsSize(super *wire.Signed, grids []*discovery.Summary) int {
 
 type record struct {
 	summary *discovery.Summary
-	shard discovery.Shard
+	shard   discovery.Shard
 	expires time.Duration
 }
 
