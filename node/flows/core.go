@@ -356,22 +356,29 @@ func (c *Core) Expects(step int32) bool {
 // Over reports whether nothing more can run. The tasks that still wait are behind a failure.
 func (c *Core) Over() bool { return len(c.due)+len(c.remakes) == 0 && !c.total.busy() }
 
-// Obstacle finds a step that this one waits for: one that is not done, or if there is one, one that has failed.
-func (c *Core) Obstacle(step int32) (obstacle int32, failed, found bool) {
-	for at := step; ; {
-		next := int32(-1)
-		for _, from := range slices.Concat(c.steps[at].All, c.steps[at].Each) {
-			if n := &c.steps[from]; n.broken || n.counts[Failed] > 0 {
-				return from, true, true
-			} else if next < 0 && !n.done() {
-				next = from
+// Obstacle is a step that another waits for, if one is Found.
+type Obstacle struct {
+	Step          int32
+	Found, Failed bool
+}
+
+// Obstacle finds a step before this one that has failed, or else one that is not done. Calls may share what is known.
+func (c *Core) Obstacle(step int32, known map[int32]Obstacle) Obstacle {
+	o, ok := known[step]
+	if ok {
+		return o
+	}
+	for _, from := range slices.Concat(c.steps[step].All, c.steps[step].Each) {
+		switch n := &c.steps[from]; {
+		case o.Failed || n.done():
+		case n.broken || n.counts[Failed] > 0:
+			o = Obstacle{from, true, true}
+		default:
+			if o = c.Obstacle(from, known); !o.Failed {
+				o = Obstacle{Step: from, Found: true}
 			}
 		}
-		if next < 0 {
-			return obstacle, false, found
-		}
-		if at = next; !found {
-			obstacle, found = next, true
-		}
 	}
+	known[step] = o
+	return o
 }

@@ -22,6 +22,7 @@ type step struct {
 	number int32
 	// id is its job's.
 	id string
+	summary string
 	// shared are the uploaded files of every task, and own those of certain tasks.
 	shared  []*wire.Input
 	own     map[int32][]*wire.File
@@ -67,7 +68,7 @@ func secretPath(group int32, name []byte) []byte { return fmt.Appendf(nil, "%d/%
 func newPlan(record *wire.JobRecord, f *flow.Flow, inputs []*wire.Input, secrets []*wire.File) (*plan, error) {
 	p := &plan{flow: f, data: map[string]map[string][]*wire.File{}}
 	for i, s := range f.Steps {
-		st := &step{Step: s, number: int32(i), id: owner.StepID(record.Id, int32(i)), limits: s.Spec.Limits}
+		st := &step{Step: s, number: int32(i), id: owner.StepID(record.Id, int32(i)), summary: s.Spec.Summary(), limits: s.Spec.Limits}
 		st.planned, _ = f.Count(s)
 		st.home = finalPorts(s)
 		st.final = len(s.Outputs) == 0 || len(st.home) > 0

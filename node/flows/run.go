@@ -2,6 +2,7 @@ package flows
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -36,6 +37,7 @@ type run struct {
 	jobs      map[*step]bool
 	expecting []int32
 	decided   []decided
+	waiting []chan struct{}
 	// withdrew says that results which are no longer wanted may be on their way to the disk.
 	withdrew bool
 	// started says that the node has.
@@ -56,6 +58,8 @@ type news struct {
 	results []*wire.TaskRecord
 	ended   []*wire.JobRecord
 	lost    []owner.Lost
+	// waiting are closed once the rest has been acted on.
+	waiting []chan struct{}
 }
 
 func (r *run) tell(add func(*news)) {
@@ -81,6 +85,7 @@ func (r *run) hear() {
 	n := r.inbox.news
 	r.inbox.news = news{}
 	r.inbox.Unlock()
+	r.waiting = append(r.waiting, n.waiting...)
 	for _, stored := range n.results {
 		r.takeResult(stored)
 	}
@@ -181,13 +186,20 @@ func (r *run) turn() (more bool, err error) {
 		r.core.Touch(number)
 	}
 	r.expecting = r.expecting[:0]
-	for _, number := range r.core.Due() {
+	// The first to be fed are the first to be offered workers.
+	due := r.core.Due()
+	slices.SortStableFunc(due, func(a, b int32) int { return cmp.Compare(r.steps[b].urgency, r.steps[a].urgency) })
+	for _, number := range due {
 		if r.withdrew {
 			r.core.Touch(number)
 		} else {
 			r.advance(r.steps[number])
 		}
 	}
+	for _, waiting := range r.waiting {
+		close(waiting)
+	}
+	r.waiting = nil
 	// What a step expects may have changed with these.
 	more = len(r.decided) > 0
 	err = r.settle()

@@ -15,7 +15,7 @@ import (
 func (r *run) stepRecord(st *step) *wire.JobRecord {
 	n := &r.core.steps[st.number]
 	record := &wire.JobRecord{
-		Id: st.id, Name: r.record.Name, Command: st.Spec.Summary(), Tasks: int32(st.planned), Round: r.record.Round,
+		Id: st.id, Name: r.record.Name, Command: st.summary, Tasks: int32(st.planned), Round: r.record.Round,
 		SubmittedUnixNano: r.record.SubmittedUnixNano, Order: r.record.Order, Submitter: r.record.Submitter,
 		Flow: &wire.FlowPart{Step: st.Name, OnOwner: st.OnOwner, Final: st.final, Open: n.open},
 	}
@@ -26,7 +26,7 @@ func (r *run) stepRecord(st *step) *wire.JobRecord {
 }
 
 // stepStatus describes a step, all but what is running. A step that is done has ended, though its flow goes on.
-func (r *run) stepStatus(st *step) owner.Status {
+func (r *run) stepStatus(st *step, known map[int32]Obstacle) owner.Status {
 	record, n := r.stepRecord(st), &r.core.steps[st.number]
 	record.Done, record.Failed, record.Flow.Reused = int32(n.counts.Done()), int32(n.counts[Failed]), int32(n.counts[Reused])
 	record.FinishedUnixNano, record.Flow.Broken, record.Flow.Reason = r.record.FinishedUnixNano, n.broken, r.faultOf(st)
@@ -38,11 +38,11 @@ func (r *run) stepStatus(st *step) owner.Status {
 	if n.broken || n.open && n.counts[Waiting] == 0 {
 		return owner.Status{JobRecord: record}
 	}
-	switch obstacle, failed, found := r.core.Obstacle(st.number); {
-	case failed:
-		record.Flow.Reason = fmt.Sprintf("step %s failed", r.steps[obstacle].Name)
-	case found && record.FinishedUnixNano == 0:
-		record.Flow.Reason = "waits for step " + r.steps[obstacle].Name
+	switch obstacle := r.core.Obstacle(st.number, known); {
+	case obstacle.Failed:
+		record.Flow.Reason = fmt.Sprintf("step %s failed", r.steps[obstacle.Step].Name)
+	case obstacle.Found && record.FinishedUnixNano == 0:
+		record.Flow.Reason = "waits for step " + r.steps[obstacle.Step].Name
 	}
 	return owner.Status{JobRecord: record}
 }
@@ -51,18 +51,18 @@ func (r *run) stepStatus(st *step) owner.Status {
 func (s *Service) Status(id string) (owner.Status, error) {
 	flowID, number, isStep := owner.SplitStep(id)
 	// The channel is taken first, so that no change after the reading is missed.
+	var status owner.Status
+	var err error
 	r := s.running(id)
-	status, err := s.Service.Status(flowID)
-	switch {
-	case err != nil || !isStep && (status.Flow == nil || status.Keeper != nil || r == nil):
-		return status, err
-	case isStep && r == nil:
-		if r, err = s.find(id); err != nil {
-			return status, err
-		}
-		if status.Changed == nil && s.running(id) != nil {
+	if r != nil {
+		status.Changed, err = s.Changed(flowID)
+	} else if status, err = s.Service.Status(flowID); err == nil && isStep {
+		if r, err = s.find(id); s.running(id) != nil {
 			return s.Status(id) // It has just been retried.
 		}
+	}
+	if err != nil || r == nil {
+		return status, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -73,7 +73,7 @@ func (s *Service) Status(id string) (owner.Status, error) {
 			jobs = append(jobs, st.id)
 		}
 	} else if int(number) < len(r.steps) {
-		status.JobRecord, jobs = r.stepStatus(r.steps[number]).JobRecord, []string{id}
+		status.JobRecord, jobs = r.stepStatus(r.steps[number], map[int32]Obstacle{}).JobRecord, []string{id}
 	} else {
 		return status, store.ErrNotFound
 	}
@@ -92,8 +92,9 @@ func (s *Service) Steps(id string) ([]owner.Status, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	steps, ids := make([]owner.Status, len(r.steps)), make([]string, len(r.steps))
+	known := map[int32]Obstacle{}
 	for i, st := range r.steps {
-		steps[i], ids[i] = r.stepStatus(st), st.id
+		steps[i], ids[i] = r.stepStatus(st, known), st.id
 	}
 	for i, running := range s.Running(ids...) {
 		steps[i].Running = running

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
@@ -58,17 +60,16 @@ type Fed struct {
 	Attempts int32
 }
 
-// The feeding of tasks, in a Core and in a Job.
-type (
-	feeder struct{}
-	feed   struct {
-		// held says that the job is a step, and expecting that more of its tasks are to come.
-		held, expecting bool
-		// retractable says that a task with a result may have to run again.
-		retractable bool
-		feeding     map[int32]*Fed
-	}
-)
+// feed is a Job's part as a step.
+type feed struct {
+	// held says that the job is a step, and expecting that more of its tasks are to come.
+	held, expecting bool
+	// retractable says that a task with a result may have to run again.
+	retractable bool
+	feeding     map[int32]*Fed
+	// fedAt is when a task was last fed.
+	fedAt time.Time
+}
 
 // hold makes a new job a step, none of whose tasks has been fed.
 func (j *Job) hold(retractable bool) {
@@ -90,7 +91,7 @@ func (c *Core) Feed(wall time.Time, id string, tasks []*Fed, expecting bool) boo
 	}
 	for _, f := range tasks {
 		j.settled[f.Position/64] &^= 1 << (f.Position % 64)
-		j.Record.Done--
+		j.Record.Done, j.fedAt = j.Record.Done-1, wall
 		if j.feeding[f.Position] = f; len(f.Inputs) > 0 {
 			j.own[f.Position] = f.Inputs
 		}
@@ -147,12 +148,13 @@ func (j *Job) dress(t *wire.Task) *wire.Task {
 
 // screen turns down results that were made from other inputs than their tasks now have.
 // A worker that was out of reach may have gone on with a task that has since been withdrawn and fed again.
-func (c *Core) screen(msg *wire.FromWorker) {
+func (c *Core) screen(wall time.Time, from peer.ID, msg *wire.FromWorker) {
 	for i, r := range msg.Results {
 		j := c.jobs[r.GetAttempt().GetJob()]
-		if j == nil || !r.Ran() {
+		if j == nil || !j.held || !r.Ran() {
 			continue
 		}
+		c.noteLong(wall, from, j, r)
 		if f := j.feeding[r.Attempt.Task]; f != nil && !bytes.Equal(f.Key, r.Key) {
 			msg.Results[i] = &wire.Result{Attempt: r.Attempt, Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "it ran the task with inputs that have since changed"}
 		}

@@ -72,6 +72,13 @@ func (s *Service) Running(ids ...string) []int {
 	return counts
 }
 
+// Changed gives a channel that is closed when a job changes.
+func (s *Service) Changed(id string) (changed <-chan struct{}, err error) {
+	err = ErrStopping
+	s.do(func() { changed, err = s.changedLocked(id), nil })
+	return changed, err
+}
+
 // Notify wakes those that wait for a job to change.
 func (s *Service) Notify(id string) { s.do(func() { s.notifyLocked(id) }) }
 

@@ -224,7 +224,7 @@ func (s *Service) serve(l *line, link *overlay.Link) (err error) {
 		s.do(func() {
 			if s.lines[link.Peer] == l {
 				l.link = link
-				s.core.screen(&msg)
+				s.core.screen(time.Now(), link.Peer, &msg)
 				s.core.Receive(s.now(), time.Now(), link.Peer, &msg)
 				for _, id := range msg.Started {
 					s.notifyLocked(id.GetJob())

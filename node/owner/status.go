@@ -60,12 +60,16 @@ func (s *Service) Status(id string) (status Status, err error) {
 			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running+j.awaiting()
 			status.FinishedUnixNano, status.Cancelled, status.Remaining = 0, false, j.remaining(s.now())
 		}
-		if s.changed[id] == nil {
-			s.changed[id] = make(chan struct{})
-		}
-		status.Changed = s.changed[id]
+		status.Changed = s.changedLocked(id)
 	})
 	return status, err
+}
+
+func (s *Service) changedLocked(id string) <-chan struct{} {
+	if s.changed[id] == nil {
+		s.changed[id] = make(chan struct{})
+	}
+	return s.changed[id]
 }
 
 // Await waits for the job to change.
