@@ -69,6 +69,9 @@ func (s *Service) tidy(c *Commit) {
 		err = errors.Join(err, s.shelf(name).Remove())
 	}
 	for _, j := range c.Ended {
+		if !j.held {
+			err = errors.Join(err, s.shelf(j.Record.Id).Sweep())
+		}
 		if j.Record.Secrets {
 			err = errors.Join(err, s.wipeSecrets(j.Record.Id))
 		}
