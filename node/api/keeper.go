@@ -39,6 +39,12 @@ func (s *jobService) keeperOf(r *wire.JobRecord) apiv1.JobServiceClient {
 }
 
 func (s *jobService) keeperClient(contact *wire.Contact, name string) apiv1.JobServiceClient {
+	return apiv1.NewJobServiceClient(s.keeperHTTP(contact, name), "http://keeper", keeperOptions)
+}
+
+var keeperOptions = connect.WithClientOptions(connect.WithAcceptCompression("gzip", nil, nil), connect.WithReadMaxBytes(2*overlay.MaxMessage))
+
+func (s *jobService) keeperHTTP(contact *wire.Contact, name string) *http.Client {
 	try := func(ctx context.Context, contact *wire.Contact) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, keeperDial)
 		defer cancel()
@@ -62,8 +68,7 @@ func (s *jobService) keeperClient(contact *wire.Contact, name string) apiv1.JobS
 		return conn, nil
 	}
 	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true, ReadBufferSize: 64 << 10, WriteBufferSize: 64 << 10}
-	return apiv1.NewJobServiceClient(&http.Client{Transport: transport}, "http://keeper",
-		connect.WithAcceptCompression("gzip", nil, nil), connect.WithReadMaxBytes(2*overlay.MaxMessage))
+	return &http.Client{Transport: transport}
 }
 
 func (s *jobService) submitTo(ctx context.Context, keeper *wire.Card, stub *owner.Submission, from *connect.ClientStream[apiv1.SubmitPart]) (*apiv1.Job, error) {
