@@ -36,6 +36,10 @@ type FetchOptions struct {
 	OnTask func(task *apiv1.Task, files []string) error
 	// OnRestart, if not nil, is called when what a running task printed so far turns out not to count.
 	OnRestart func(stream io.Writer)
+	// SaveLater is for a Fetch without Save that is followed by one with it. What that will send to a file is not printed.
+	SaveLater bool
+
+	wholeFlow bool
 }
 
 // Existing is a policy for a result whose place is taken.
@@ -52,6 +56,9 @@ const (
 
 // DefaultOutDir is where output files go if the job does not say.
 const DefaultOutDir = "results"
+
+// maxProblems bounds those that a Fetched tells of.
+const maxProblems = 5
 
 // Fetched sums up a Fetch.
 type Fetched struct {
@@ -136,7 +143,8 @@ func (f *fetcher) stream(ctx context.Context, alive func()) error {
 			return err
 		}
 	}
-	if f.spec != nil && f.result.Tasks == f.result.Wanted {
+	// A step whose items never came to be has no spec.
+	if f.spec != nil && f.result.Tasks == f.result.Wanted || f.spec == nil && stream.Err() == nil {
 		return nil
 	}
 	if f.opts.Follow {
@@ -206,6 +214,9 @@ func (f *fetcher) log(s stream, data []byte) error {
 		f.saver.log(s, data)
 		return nil
 	}
+	if f.opts.SaveLater && [...]string{f.spec.Stdout, f.spec.Stderr}[s] != "" {
+		return nil
+	}
 	return f.restarted(s, f.printer.write(s, data))
 }
 
@@ -232,6 +243,9 @@ func (f *fetcher) end(pos int, task *apiv1.Task) error {
 	f.printer.nextTask()
 	var files []string
 	if f.saver != nil {
+		if f.opts.wholeFlow && task.State != "done" {
+			f.saver.discardFiles()
+		}
 		files = f.saver.commit(pos, task)
 	}
 	f.next = pos + 1

@@ -45,6 +45,8 @@ type manifest struct {
 	// outward are links that leave the directory in which they were found.
 	outward []*entry
 	notes   []string
+	// sources are the paths that add was given.
+	sources []string
 }
 
 func newManifest(stateDirs ...string) *manifest {
@@ -101,7 +103,7 @@ func (m *manifest) add(source, dest string, pos int) error {
 	if err != nil {
 		return fmt.Errorf("input %s: %w", source, cause(err))
 	}
-	dest = path.Clean(dest)
+	dest, m.sources = path.Clean(dest), append(m.sources, source)
 	switch {
 	case m.isPrivate(resolved):
 		return fmt.Errorf("%s is in the node's state directory, which holds its keys and never travels; move it, or give the node another --dir", source)

@@ -23,11 +23,17 @@ type Submission struct {
 	Size int64
 
 	entries []*entry
+	// sources are the files and directories that were named, before any link is followed.
+	sources []string
 }
 
 // Prepare resolves a draft whose paths are relative to base. It needs no node, and any error is a fault in the
 // draft or in its files.
 func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
+	return c.prepare(d, base, map[string]map[string]bool{})
+}
+
+func (c *Client) prepare(d *job.Draft, base string, listings map[string]map[string]bool) (*Submission, error) {
 	base, err := filepath.Abs(base)
 	if err != nil {
 		return nil, err
@@ -36,7 +42,7 @@ func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &preparer{manifest: newManifest(c.dir, DefaultDir()), spec: spec, base: base, confined: d.Confined, listings: map[string]map[string]bool{}}
+	p := &preparer{manifest: newManifest(c.dir, DefaultDir()), spec: spec, base: base, confined: d.Confined, listings: listings}
 	for _, step := range []func() error{
 		func() error { return p.addInputs(d.Inputs) },
 		func() error { return p.addItems(sources) },
@@ -56,7 +62,7 @@ func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
 			p.note("{%s} stays as it is; this job's placeholders are {%s}", name, strings.Join(names, "}, {"))
 		}
 	}
-	sub := &Submission{Spec: spec, Named: p.named, Notes: p.notes}
+	sub := &Submission{Spec: spec, Named: p.named, Notes: p.notes, sources: p.sources}
 	if sub.entries, err = p.finish(spec.Count()); err != nil {
 		return nil, err
 	}

@@ -50,6 +50,8 @@ type route struct {
 // when its task is complete.
 type saver struct {
 	spec     *job.Spec
+	job      string
+	flat     bool
 	result   *Fetched
 	existing Existing
 	outDir   string
@@ -83,7 +85,13 @@ type result struct {
 func newSaver(spec *job.Spec, opts FetchOptions, fetched *Fetched) *saver {
 	opts.Base = cmp.Or(opts.Base, ".")
 	outDir := cmp.Or(opts.OutDir, spec.OutDir, DefaultOutDir)
+	// The files of a flow's step go to a directory of its name, and right into that if it has no items.
+	id, step, _ := strings.Cut(fetched.Job, "/")
+	if step != "" {
+		outDir = strings.TrimSuffix(outDir, "/") + "/" + step
+	}
 	s := &saver{
+		job: id, flat: step != "" && !spec.HasItems(),
 		spec: spec, result: fetched, existing: opts.Existing, outDir: outDir,
 		perTask: newDestination(spec, opts.Base, outDir+"/"),
 		roots:   map[string]*os.Root{}, logs: map[*destination]*staged{}, gathered: map[string]*staged{}, routed: map[string]bool{},
@@ -153,7 +161,7 @@ func (s *saver) start(pos int, file *apiv1.File) {
 		return
 	}
 	for _, route := range s.routes {
-		if route.take(r, route.glob.ExpandGlob(pos, s.result.Job, 0)) {
+		if route.take(r, route.glob.ExpandGlob(pos, s.job, 0)) {
 			break
 		}
 	}
@@ -225,11 +233,11 @@ func (s *saver) commit(pos int, task *apiv1.Task) (paths []string) {
 	s.endFile()
 	defer s.discard()
 	below := func(to *destination) string {
-		return path.Join(".", filepath.ToSlash(to.path.Expand(pos, s.result.Job, int(task.Attempts)))[to.skip:])
+		return path.Join(".", filepath.ToSlash(to.path.Expand(pos, s.job, int(task.Attempts)))[to.skip:])
 	}
 	for _, r := range s.files {
 		dir := below(r.to)
-		if !r.routed {
+		if !r.routed && !s.flat {
 			dir = path.Join(dir, strconv.FormatInt(task.Index, 10))
 		}
 		name, err := s.place(r, dir)
@@ -318,7 +326,7 @@ func (s *saver) settle(name string, move func(name string, replace bool) error) 
 }
 
 func (s *saver) beside(name string, move func(name string, replace bool) error) error {
-	other := name + "." + s.result.Job
+	other := name + "." + s.job
 	err := move(other, false)
 	if errors.Is(err, errTaken) {
 		other += "." + strconv.Itoa(s.result.Unsaved)
@@ -338,23 +346,27 @@ func (s *saver) count(root, name string, err error) {
 	if errors.Is(err, errTaken) {
 		s.result.Taken++
 	}
-	if len(s.result.Problems) < 5 {
+	if len(s.result.Problems) < maxProblems {
 		s.result.Problems = append(s.result.Problems, fmt.Errorf("%s: %w", filepath.Join(root, name), cause(err)))
 	}
 }
 
 // discard drops what is staged for the current task.
 func (s *saver) discard() {
+	s.discardFiles()
+	for _, log := range s.logs {
+		log.remove()
+	}
+	clear(s.logs)
+}
+
+func (s *saver) discardFiles() {
 	for _, r := range s.files {
 		if r.staged != nil {
 			r.staged.remove()
 		}
 	}
-	for _, log := range s.logs {
-		log.remove()
-	}
 	s.files, s.current = nil, nil
-	clear(s.logs)
 }
 
 // close places the logs that tasks share, if they are complete.

@@ -14,6 +14,8 @@ import (
 type SubmitOptions struct {
 	// Keeper is the name or id of a node that is to own the job in this one's place.
 	Keeper string
+	// Fresh runs every task of a flow, and reuses no earlier result.
+	Fresh bool
 	// Progress, if not nil, is told how many of the Submission's bytes have been sent.
 	Progress func(sent int64)
 }
@@ -26,16 +28,22 @@ func (c *Client) Submit(ctx context.Context, sub *Submission, opts SubmitOptions
 	if err != nil {
 		return nil, err
 	}
+	return c.submit(ctx, &apiv1.SubmitHeader{Spec: string(spec), Keeper: opts.Keeper}, [][]*entry{sub.entries}, opts.Progress)
+}
+
+func (c *Client) submit(ctx context.Context, header *apiv1.SubmitHeader, groups [][]*entry, progress func(int64)) (*apiv1.Job, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := c.Jobs.Submit(ctx)
 	if err != nil {
 		return nil, err
 	}
-	u := uploader{send: stream.Send, progress: opts.Progress, buffer: make([]byte, chunkSize)}
-	err = u.send(&apiv1.SubmitPart{Part: &apiv1.SubmitPart_Header{Header: &apiv1.SubmitHeader{Spec: string(spec), Keeper: opts.Keeper}}})
-	for i := 0; i < len(sub.entries) && err == nil; i++ {
-		err = u.upload(sub.entries[i])
+	u := uploader{send: stream.Send, progress: progress, buffer: make([]byte, chunkSize)}
+	err = u.send(&apiv1.SubmitPart{Part: &apiv1.SubmitPart_Header{Header: header}})
+	for group, entries := range groups {
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = u.upload(entries[i], group)
+		}
 	}
 	// EOF means that the node has answered early. After any other error the stream must be
 	// cancelled and not closed, or the node would take the job with the files sent so far.
@@ -52,8 +60,8 @@ type uploader struct {
 	sent     int64
 }
 
-func (u *uploader) upload(e *entry) error {
-	input := &apiv1.InputFile{Tasks: e.tasks, Secret: e.secret, File: &apiv1.File{
+func (u *uploader) upload(e *entry, group int) error {
+	input := &apiv1.InputFile{Tasks: e.tasks, Secret: e.secret, Group: int32(group), File: &apiv1.File{
 		Path: []byte(e.dest), Mode: uint32(e.mode.Perm()), Size: e.size, ModifiedUnixNano: e.modified,
 		Link: []byte(e.link), Dir: e.mode.IsDir(),
 	}}

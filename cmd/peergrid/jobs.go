@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,17 +19,20 @@ import (
 
 func jobsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "jobs",
-		Short: "List this node's jobs, oldest first",
+		Use:   "jobs [FLOW]",
+		Short: "List this node's jobs, oldest first, or a flow's steps",
 		Args:  operands,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return a.listSteps(cmd.Context(), args[0])
+			}
 			list, err := a.client().Jobs.Jobs(cmd.Context(), nil)
 			if err != nil {
 				return err
 			}
-			header := []any{"ID", "NAME", "STATE", "DONE", "RUNNING", "FAILED", "SUBMITTED", "TIME", "KEEPER", "COMMAND"}
+			header := []any{"ID", "NAME", "STATE", "DONE", "RUNNING", "FAILED", "SUBMITTED", "TIME", "LEFT", "KEEPER", "COMMAND"}
 			return printList(a, list.Jobs, header, func(j *apiv1.Job) []any {
-				return []any{j.Id, j.Name, j.State, fmt.Sprintf("%d/%d", j.Done, j.Tasks), j.Running, j.Failed, when(j.Submitted), took(j), j.Keeper, j.Command}
+				return []any{j.Id, j.Name, j.State, fmt.Sprintf("%d/%d", j.Done, j.Tasks), j.Running, j.Failed, when(j.Submitted), took(j), left(j), j.Keeper, j.Command}
 			})
 		},
 	}
@@ -44,6 +48,26 @@ func took(j *apiv1.Job) string {
 	return elapsed(j.Finished.AsTime().Sub(j.Submitted.AsTime()))
 }
 
+// left is the time that a job is likely to take yet, if that is known.
+func left(j *apiv1.Job) string {
+	if j.Remaining == nil || client.Ended(j) {
+		return ""
+	}
+	return job.Duration(max(time.Duration(*j.Remaining*float64(time.Second)).Round(time.Second), time.Second)).String()
+}
+
+// A newsreader prints each of a job's notices once. It is for one goroutine at a time.
+type newsreader struct{ told []string }
+
+func (n *newsreader) tell(a *app, j *apiv1.Job) {
+	for _, notice := range j.Notices {
+		if !slices.Contains(n.told, notice) {
+			n.told = append(n.told, notice)
+			a.say("%s", notice)
+		}
+	}
+}
+
 // tally gives a job's tasks by state, as in "7 done, 1 failed".
 func tally(j *apiv1.Job) string {
 	var parts []string
@@ -52,7 +76,7 @@ func tally(j *apiv1.Job) string {
 			parts = append(parts, fmt.Sprint(n, " ", []string{"done", "failed", "cancelled", "running", "waiting"}[i]))
 		}
 	}
-	return strings.Join(parts, ", ")
+	return strings.Join(parts, ", ") + reused(j.Reused)
 }
 
 func describeJob(j *apiv1.Job) string {
@@ -60,13 +84,17 @@ func describeJob(j *apiv1.Job) string {
 	case j.State == "unreachable":
 		return fmt.Sprintf("job %s is held by %s, which does not answer", j.Id, j.Keeper)
 	case j.State == "done" && t != "":
-		return fmt.Sprintf("job %s: %s done in %s", j.Id, count(j.Tasks, "task"), t)
+		return fmt.Sprintf("job %s: %s done in %s%s", j.Id, count(j.Tasks, "task"), t, reused(j.Reused))
 	}
 	return fmt.Sprintf("job %s: %s", j.Id, tally(j))
 }
 
 func (a *app) showJob(j *apiv1.Job) {
-	a.progress(int64(j.Done+j.Failed+j.Cancelled), int64(j.Tasks), tally(j))
+	label := tally(j)
+	if t := left(j); t != "" {
+		label += ", about " + t + " left"
+	}
+	a.progress(int64(j.Done+j.Failed+j.Cancelled), int64(j.Tasks), label+runningSteps(j))
 }
 
 func eachTask(ctx context.Context, c *client.Client, ref string, visit func(*apiv1.Task) error) error {
@@ -102,14 +130,25 @@ func tasksCommand(a *app) *cobra.Command {
 				}
 				return array.end("")
 			}
-			out := newTable(a.stdout, "INDEX", "ITEM", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CORES", "MEMORY", "DISK", "REASON")
-			err := eachTask(cmd.Context(), a.client(), args[0], func(t *apiv1.Task) error {
+			j, err := a.client().Jobs.GetJob(cmd.Context(), &apiv1.JobRef{Job: args[0]})
+			if err != nil {
+				return err
+			}
+			from := 1 // only a flow has the first column
+			if len(j.Steps) > 0 {
+				from = 0
+			}
+			out := newTable(a.stdout, []any{"STEP", "INDEX", "ITEM", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CORES", "MEMORY", "DISK", "REASON"}[from:]...)
+			err = eachTask(cmd.Context(), a.client(), args[0], func(t *apiv1.Task) error {
+				if t.Reused != "" {
+					t.Reason = "reused from job " + t.Reused
+				}
 				var exit any = ""
 				if t.ExitCode != nil {
 					exit = *t.ExitCode
 				}
-				out.row(t.Index, clip(t.Item), t.State, t.Node, t.Attempts, exit, seconds(t.Seconds),
-					usedCores(t), usedOf(t.PeakMemory, t.Memory), usedOf(t.DiskUsed, t.Disk), t.Reason)
+				out.row([]any{t.Step, t.Index, clip(t.Item), t.State, t.Node, t.Attempts, exit, seconds(t.Seconds),
+					usedCores(t), usedOf(t.PeakMemory, t.Memory), usedOf(t.DiskUsed, t.Disk), t.Reason}[from:]...)
 				return nil
 			})
 			if err != nil {
@@ -164,8 +203,9 @@ func waitCommand(a *app) *cobra.Command {
 			if timeout > 0 {
 				defer time.AfterFunc(time.Duration(timeout), func() { stop(context.DeadlineExceeded) }).Stop()
 			}
-			if !client.Ended(j) {
-				_, err = c.Wait(ctx, j.Id, func(now *apiv1.Job) { j = now; a.showJob(now) })
+			var news newsreader
+			if news.tell(a, j); !client.Ended(j) {
+				_, err = c.Wait(ctx, j.Id, func(now *apiv1.Job) { j = now; news.tell(a, now); a.showJob(now) })
 				a.endProgress()
 			}
 			timedOut := err != nil && errors.Is(context.Cause(ctx), context.DeadlineExceeded)
@@ -174,6 +214,9 @@ func waitCommand(a *app) *cobra.Command {
 			}
 			if err := a.report(j, "%s", describeJob(j)); err != nil {
 				return err
+			}
+			if steps := describeSteps(j); steps != "" && !a.json {
+				fmt.Fprintln(a.stdout, steps[1:])
 			}
 			switch {
 			case timedOut:
@@ -194,7 +237,7 @@ func waitCommand(a *app) *cobra.Command {
 func firstFailure(ctx context.Context, c *client.Client, j *apiv1.Job) error {
 	err := eachTask(ctx, c, j.Id, func(t *apiv1.Task) error {
 		if t.State == "failed" {
-			return exitError{exitFailed, errors.New(describeFailure(t))}
+			return exitError{exitFailed, errors.New(describeStepFailure(t))}
 		}
 		return nil
 	})
@@ -240,7 +283,7 @@ func retryCommand(a *app) *cobra.Command {
 			if err := a.report(j, "%s", describeJob(j)); err != nil {
 				return err
 			}
-			a.warnIfUnmet(cmd.Context(), c, j.Id)
+			a.warnIfUnmet(cmd.Context(), c, j.Id, unmet)
 			return nil
 		},
 	}

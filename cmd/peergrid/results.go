@@ -52,7 +52,8 @@ func (a *app) newResults(logs bool) *results {
 	return r
 }
 
-func (r *results) fetch(ctx context.Context, c *client.Client, ref string) (*client.Fetched, error) {
+// fetch gets the results of ref, which names j.
+func (r *results) fetch(ctx context.Context, c *client.Client, ref string, j *apiv1.Job) (*client.Fetched, error) {
 	r.OnTask = func(task *apiv1.Task, files []string) error {
 		if r.onTask != nil {
 			r.onTask(task)
@@ -71,7 +72,20 @@ func (r *results) fetch(ctx context.Context, c *client.Client, ref string) (*cli
 		}
 		return r.array.add(o)
 	}
-	return c.Fetch(ctx, ref, r.FetchOptions)
+	if len(j.Steps) == 0 {
+		return c.Fetch(ctx, ref, r.FetchOptions)
+	}
+	opts := r.FetchOptions
+	// A flow's files are sure only once it has ended, and what its tasks print need not wait for that.
+	if opts.Follow && opts.Save && opts.Stdout != nil && r.array == nil {
+		logs := opts
+		logs.Save, logs.SaveLater = false, true
+		if fetched, err := c.FetchFlow(ctx, j, logs); err != nil {
+			return fetched, err
+		}
+		opts.Stdout, opts.Stderr, opts.OnTask = nil, nil, nil
+	}
+	return c.FetchFlow(ctx, j, opts)
 }
 
 // fetchOperands fetches JOB [INDEX], and says if tasks were left out.
@@ -83,7 +97,18 @@ func (a *app) fetchOperands(ctx context.Context, r *results, args []string) (*cl
 		}
 		r.Index = &index
 	}
-	fetched, err := r.fetch(ctx, a.client(), args[0])
+	c := a.client()
+	j, err := c.Jobs.GetJob(ctx, &apiv1.JobRef{Job: args[0]})
+	if err != nil {
+		return nil, err
+	}
+	if len(j.Steps) > 0 && r.Index != nil {
+		return nil, usageError("a flow's tasks are numbered within their steps; name one, as in %s/%s %s", args[0], j.Steps[0].Name, args[1])
+	}
+	if len(j.Steps) > 1 && r.StdoutFile+r.StderrFile != "" {
+		return nil, usageError("--stdout and --stderr take one step of a flow, as in %s/%s", args[0], j.Steps[0].Name)
+	}
+	fetched, err := r.fetch(ctx, c, args[0], j)
 	if err == nil && a.json {
 		err = r.array.end("")
 	}
@@ -124,8 +149,8 @@ func logsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "logs JOB [INDEX]",
 		Short:   "Print what a job's tasks printed",
-		Long:    "Print the stdout and stderr of the tasks that have ended, each whole and in task order.",
-		Example: "  peergrid logs last\n  peergrid logs -f sweep 17",
+		Long:    "Print the stdout and stderr of the tasks that have ended, each whole and in task order. JOB/STEP names one step of a flow.",
+		Example: "  peergrid logs last\n  peergrid logs last/align 3\n  peergrid logs -f sweep 17",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r := a.newResults(true)
@@ -145,6 +170,7 @@ func getCommand(a *app) *cobra.Command {
 		Use:   "get JOB [INDEX]",
 		Short: "Fetch the files that a job's tasks wrote",
 		Long: `Fetch the files of the tasks that have ended, failed ones too, into DIR/INDEX/ or where the job sends them.
+A flow's results land in DIR/STEP/. JOB/STEP names one of its steps, and then also fetches the files of failed tasks.
 A file that is there already and differs is left alone, and the exit status is 1.`,
 		Example: "  peergrid get last\n  peergrid get sweep --out-dir run2 --stdout 'run2/{index}.txt'",
 		Args:    operands,

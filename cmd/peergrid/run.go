@@ -22,11 +22,12 @@ const maxLocalNodes = 64
 
 func runCommand(a *app) *cobra.Command {
 	var flags jobFlags
+	var flows flowFlags
 	var nodes int
 	var force bool
 	cmd := &cobra.Command{
-		Use:   "run [flags] {-- COMMAND [ARG]... | JOBFILE}",
-		Short: "Run a job, print its output and fetch its files",
+		Use:   "run [flags] {-- COMMAND [ARG]... | JOBFILE | FLOWFILE}",
+		Short: "Run a job or a flow, print its output and fetch its files",
 		Long: `Run a job, print each task's output whole and in task order, and fetch its files.
 A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancels the job.
 ` + jobHelp,
@@ -34,16 +35,21 @@ A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancel
   peergrid run --local 4 --each-file 'docs/*.md' -- wc -w {}
   peergrid run --array 1-1000 --input model.bin --output 'result-*.csv' -- ./simulate --seed {}
   peergrid run --each-file 'reads/*.fq' --cpus 4 --memory 8G -- ./align.sh {}
-  peergrid run --each size=1,2,4 --each mode=fast,safe --shell './bench {mode} {size} | tail -1'`,
+  peergrid run --each size=1,2,4 --each mode=fast,safe --shell './bench {mode} {size} | tail -1'
+  peergrid run flow.yaml --set size=40`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("local") && (nodes < 1 || nodes > maxLocalNodes) {
 				return usageError("--local takes a number of nodes from 1 to %d", maxLocalNodes)
 			}
-			sub, err := a.prepare(cmd, args, flags)
+			w, err := a.prepareWork(cmd, args, flags, flows, nodes == 0)
 			if err != nil {
 				return err
 			}
-			r := &runner{app: a, local: nodes > 0, results: a.newResults(true)}
+			defer w.close()
+			if flows.dryRun {
+				return a.showPlan(w)
+			}
+			r := &runner{app: a, local: nodes > 0, work: w, results: a.newResults(true)}
 			r.results.Follow, r.results.Save = true, true
 			switch {
 			case force:
@@ -54,15 +60,18 @@ A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancel
 			interrupt, stop := interruptible(cmd.Context())
 			defer stop()
 			if r.local {
-				dir, stopLocal, err := startLocal(interrupt, nodes, sub.Spec)
+				dir, stopLocal, err := startLocal(interrupt, nodes, w.greatestNeeds())
 				if err != nil {
 					return err
 				}
 				defer stopLocal()
+				if err := w.chooseRecipes(interrupt, client.New(dir)); err != nil {
+					return err
+				}
 				a.dir = dir
 			}
 			r.client = a.client()
-			if r.job, err = a.submit(interrupt, r.client, sub, ""); err != nil {
+			if r.job, err = a.submit(interrupt, r.client, w, ""); err != nil {
 				return err
 			}
 			return r.run(interrupt)
@@ -70,6 +79,7 @@ A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancel
 	}
 	cmd.Flags().IntVar(&nodes, "local", 0, "run on a throw-away network of `N` nodes on this machine")
 	flags.register(cmd.Flags(), workFlags, limitFlags)
+	flows.register(cmd.Flags())
 	cmd.Flags().BoolVar(&force, "force", false, "overwrite files that differ from the results")
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown {
@@ -85,7 +95,9 @@ type runner struct {
 	*app
 	client  *client.Client
 	local   bool
+	work    *work
 	job     *apiv1.Job
+	news    newsreader
 	results *results
 
 	interrupted atomic.Bool
@@ -99,14 +111,12 @@ func (r *runner) run(interrupt context.Context) error {
 	var helpers sync.WaitGroup
 	helpers.Go(func() { r.checkNeeds(ctx, abort) })
 	helpers.Go(func() { r.cancelOnInterrupt(ctx, interrupt, abort) })
-	if r.width > 0 && r.job.Tasks > 1 {
-		helpers.Go(func() { r.watch(ctx) })
-	}
+	helpers.Go(func() { r.watch(ctx) })
 	if r.json {
 		r.results.array.opening = `{"results": [`
 	}
 	r.results.onTask = r.taskEnded
-	fetched, err := r.results.fetch(ctx, r.client, r.job.Id)
+	fetched, err := r.results.fetch(ctx, r.client, r.job.Id, r.job)
 	var ended *apiv1.Job
 	if err == nil {
 		ended, err = r.client.Wait(ctx, r.job.Id, nil)
@@ -120,6 +130,7 @@ func (r *runner) run(interrupt context.Context) error {
 	if err != nil {
 		return r.giveUp(err)
 	}
+	r.news.tell(r.app, ended)
 	if r.json {
 		members, err := json.Marshal(fields(ended))
 		if err != nil {
@@ -133,7 +144,7 @@ func (r *runner) run(interrupt context.Context) error {
 }
 
 func (r *runner) checkNeeds(ctx context.Context, abort context.CancelCauseFunc) {
-	switch text := unmet(ctx, r.client, r.job.Id); {
+	switch text := r.work.unmet(ctx, r.client, r.job.Id); {
 	case text == "":
 	case r.local: // nobody can join
 		abort(exitError{exitFailed, errors.New(text)})
@@ -172,7 +183,11 @@ func (r *runner) cancel() error {
 func (r *runner) watch(ctx context.Context) {
 	quiet := *r.client
 	quiet.Notify = nil
-	_, _ = quiet.Wait(ctx, r.job.Id, r.showJob) // the fetch meets any error too, and reports it
+	_, _ = quiet.Wait(ctx, r.job.Id, func(j *apiv1.Job) { // the fetch meets any error too, and reports it
+		if r.news.tell(r.app, j); j.Tasks > 1 {
+			r.showJob(j)
+		}
+	})
 }
 
 const failuresShown = 5
@@ -183,7 +198,7 @@ func (r *runner) taskEnded(task *apiv1.Task) {
 		return
 	}
 	if r.failures++; r.failures <= failuresShown {
-		r.say("%s", describeFailure(task))
+		r.say("%s", describeStepFailure(task))
 	}
 }
 
@@ -201,17 +216,20 @@ func (r *runner) giveUp(err error) error {
 }
 
 func (r *runner) conclude(ended *apiv1.Job, fetched *client.Fetched) error {
-	if ended.Tasks > 1 || ended.State == "cancelled" {
-		r.say("%s", describeJob(ended))
+	isFlow := len(ended.Steps) > 0
+	if ended.Tasks > 1 || ended.State == "cancelled" || isFlow {
+		r.say("%s%s", describeJob(ended), describeSteps(ended))
 	}
-	if ended.Failed > 0 && ended.Tasks > 1 && !r.local {
+	if isFlow && ended.State == "failed" && !r.local {
+		r.say("fix the step and run the flow again, and what is done is reused; 'peergrid retry %s' runs the rest as it is", ended.Id)
+	} else if ended.Failed > 0 && ended.Tasks > 1 && !r.local {
 		r.say("'peergrid why %s' lists the causes, and 'peergrid retry %[1]s' runs what failed again", ended.Id)
 	}
 	err := r.reportFiles(fetched, r.local)
 	switch {
 	case r.interrupted.Load() && ended.State != "done":
 		return exitError{status: exitInterrupted}
-	case ended.Tasks == 1 && ended.State == "failed" && r.last.GetExitCode() > 0 && r.last.GetExitCode() < 256:
+	case !isFlow && ended.Tasks == 1 && ended.State == "failed" && r.last.GetExitCode() > 0 && r.last.GetExitCode() < 256:
 		return exitError{status: int(r.last.GetExitCode())}
 	case ended.State != "done":
 		return exitError{status: exitFailed}

@@ -54,6 +54,8 @@ type Compiled struct {
 	*Flow
 	// Files holds, for each data node, where its members are on this machine.
 	Files [][]job.Match
+	// DataLines holds the line on which each data node is named.
+	DataLines []int
 	// Notes tell of what is allowed but may be a mistake, and of the recipes that were passed over.
 	Notes []Problem
 }
@@ -95,9 +97,10 @@ func Compile(file, content string, opts Options) (*Compiled, error) {
 
 type compiler struct {
 	Options
-	flow   *Flow
-	files  [][]job.Match
-	outDir string
+	flow      *Flow
+	files     [][]job.Match
+	dataLines map[string]int
+	outDir    string
 
 	problems, notes Problems
 	// failures counts problems, those too that are too many to report.
@@ -124,7 +127,7 @@ func newCompiler(opts Options) *compiler {
 	}
 	return &compiler{
 		Options: opts, flow: &Flow{steps: map[string]int{}, data: map[string]int{}},
-		loaded: map[string]*service{}, published: map[string]*Published{},
+		dataLines: map[string]int{}, loaded: map[string]*service{}, published: map[string]*Published{},
 	}
 }
 
@@ -135,7 +138,11 @@ func (c *compiler) result() (*Compiled, error) {
 	case len(c.problems) > 0:
 		return nil, c.problems.sorted()
 	}
-	return &Compiled{c.flow, c.files, c.notes}, nil
+	compiled := &Compiled{Flow: c.flow, Files: c.files, Notes: c.notes}
+	for _, d := range c.flow.Data {
+		compiled.DataLines = append(compiled.DataLines, c.dataLines[d.Name])
+	}
+	return compiled, nil
 }
 
 // An origin is a file of definitions.
@@ -383,7 +390,7 @@ func (c *compiler) dataNode(sc *scope, def *dataDef) port {
 			node.Members, files = append(node.Members, m.Dest), append(files, m)
 		}
 	}
-	c.flow.data[node.Name] = len(c.flow.Data)
+	c.flow.data[node.Name], c.dataLines[node.Name] = len(c.flow.Data), def.name.line
 	c.flow.Data, c.files = append(c.flow.Data, node), append(c.files, files)
 	return port{Source: Source{Data: node.Name}, kind: kind}
 }
