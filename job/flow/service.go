@@ -282,18 +282,29 @@ type Service struct {
 	Files []string
 }
 
-// Param is a parameter of a service. Default is nil if it must be given.
+// Param is a parameter of a service.
 type Param struct {
-	Name, Type, Description string
-	Default                 *string
-	Choices                 []string
+	Name        string `json:"name"`
+	Type        string `json:"type"`
+	Description string `json:"description"`
+	// Default is nil if the parameter must be given.
+	Default *string  `json:"default"`
+	Choices []string `json:"choices"`
 }
 
 // Port is an input or output of a service.
-type Port struct{ Name, Type, Description string }
+type Port struct {
+	Name        string `json:"name"`
+	Type        string `json:"type"`
+	Description string `json:"description"`
+}
 
-// Recipe is one way to run a service. Runs is its command, or its steps' names.
-type Recipe struct{ Name, Runs string }
+// Recipe is one way to run a service.
+type Recipe struct {
+	Name string `json:"name"`
+	// Runs is its command, or its steps' names.
+	Runs string `json:"runs"`
+}
 
 // CheckService compiles every recipe of a service file, as if for a step that gave it all that it asks for.
 // It holds the file to the rules for one that is published. The error is as Compile's.
