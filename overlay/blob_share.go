@@ -27,6 +27,7 @@ const (
 	waitBeat = 500 * time.Millisecond
 	// While a copy of a piece is on its way, another waits at least copyPause, and at most longestWait.
 	copyPause, longestWait = time.Second, 30 * time.Second
+	maxExtras              = 4
 )
 
 // crowd is the peers that share in fetching from one of the origin's shelves.
@@ -36,6 +37,8 @@ type crowd struct {
 	mu       sync.Mutex
 	contacts map[peer.ID]*wire.Contact
 	pieces   map[pieceKey]*spread
+	// extras counts the copies on their way that are not the first of their piece.
+	extras int
 	// The origin has sent them bytes in the second that began at since, last in the one before, and peak in its best.
 	since             time.Time
 	bytes, last, peak int
@@ -116,12 +119,12 @@ func (c *crowd) referrals(s *spread, asker peer.ID, useless func(peer.ID) bool) 
 	return referrals
 }
 
-// worthWaiting reports whether an asker should wait for the copies of a piece that are on their way. If the first is slow,
-// a second shows whose fault that is. More go only while the origin has bandwidth to spare.
+// worthWaiting reports whether an asker should wait for the copies of a piece that are on their way. When they are slow, a few
+// extra copies show whose fault that is. More go only while the origin has bandwidth to spare.
 func (c *crowd) worthWaiting(s *spread, copies int) bool {
 	c.countLocked(0)
 	spare := max(c.last, c.bytes) < c.peak/2
-	return copies > 0 && (time.Since(s.copied) < copyPause || copies > 1 && !spare)
+	return copies > 0 && (time.Since(s.copied) < copyPause || c.extras >= maxExtras && !spare)
 }
 
 // refer finds peers that the asker can get a piece from. If it returns none, send the piece and then call sent.
@@ -158,7 +161,8 @@ func (d *sender) refer(ask *wire.Fetch) (referrals []*wire.Contact, sent func(wh
 			return nil, nil, err
 		}
 	}
-	s.copies, s.copied = append(s.copies, asker), time.Now()
+	extra := min(len(s.copies), 1)
+	s.copies, s.copied, c.extras = append(s.copies, asker), time.Now(), c.extras+extra
 	return nil, func(whole bool) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -168,7 +172,7 @@ func (d *sender) refer(ask *wire.Fetch) (referrals []*wire.Contact, sent func(wh
 			s.listed = slices.Insert(s.listed[:min(len(s.listed), maxListed-1)], 0, asker)
 		}
 		close(s.changed)
-		s.changed = make(chan struct{})
+		s.changed, c.extras = make(chan struct{}), c.extras-extra
 	}, nil
 }
 

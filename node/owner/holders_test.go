@@ -10,6 +10,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/opinions"
 )
 
 // fedStep is an owner with one step, and two linked workers.
@@ -24,7 +25,7 @@ type fedStep struct {
 func newFedStep(t *testing.T) *fedStep {
 	key := wire.GenerateKey()
 	s := &fedStep{t: t, key: key, a: &wire.Contact{Id: []byte(wire.GenerateKey().ID)}, b: &wire.Contact{Id: []byte(wire.GenerateKey().ID)}}
-	s.Core = NewCore(key.ID, nil, func(peer.ID, string) *wire.Signed { return nil })
+	s.Core = NewCore(key.ID, opinions.NewLedger(key.ID, nil), func(peer.ID, string) *wire.Signed { return nil })
 	s.grantKept = func(to peer.ID, hashes [][]byte) *wire.Signed {
 		return key.Sign(&wire.Grant{Peer: []byte(to), Hashes: hashes})
 	}
