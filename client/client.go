@@ -26,8 +26,8 @@ var ErrNoNode = errors.New("no node is running")
 
 // Client reaches the node that runs from one state directory. It is safe for concurrent use once its fields are set.
 type Client struct {
-	Node apiv1.NodeServiceClient
-	Jobs apiv1.JobServiceClient
+	Node         apiv1.NodeServiceClient
+	Jobs         apiv1.JobServiceClient
 	Reservations apiv1.ReservationServiceClient
 
 	// Patience is how long Wait, and Fetch with Follow, give a node that went away to come back.

@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -21,10 +22,11 @@ type Service struct {
 	MaxFails int `json:"max_fails,omitempty"`
 	// Reservation is the id of one that the tasks run inside.
 	Reservation string `json:"reservation,omitempty"`
+	Wishes
 }
 
 func (s *Service) keys() readers {
-	return readers{
+	keys := readers{
 		"qos": one(parsed(&s.QoS, func(text string) (string, error) {
 			return strings.NewReplacer("_", "-", " ", "-").Replace(strings.ToLower(text)), nil
 		})),
@@ -32,6 +34,8 @@ func (s *Service) keys() readers {
 		"max_fails":   one(parsed(&s.MaxFails, parseWhole)),
 		"reservation": one(into(&s.Reservation)),
 	}
+	maps.Copy(keys, s.Wishes.keys())
+	return keys
 }
 
 func (s Service) validate() error {
@@ -43,5 +47,5 @@ func (s Service) validate() error {
 	case s.MaxFails < 0:
 		return fmt.Errorf("max-fails is %d; it must be 1 or more", s.MaxFails)
 	}
-	return nil
+	return s.Wishes.validate()
 }

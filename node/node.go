@@ -23,6 +23,7 @@ import (
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
+	"github.com/peergrid/peergrid/node/registry"
 	"github.com/peergrid/peergrid/node/superpeer"
 	"github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
@@ -95,6 +96,7 @@ func (n *Node) assemble(context.Context) (err error) {
 		return err
 	}
 	n.onClose(directory.Close)
+	serveGauges(p.Host)
 	card := &wire.Card{Name: cfg.Name, Site: cfg.Site, Pin: cfg.pin, Keeper: cfg.Keeper}
 	if p.Member, err = member.New(p.Host, n.db, n.versions, card, log); err != nil {
 		return err
@@ -119,13 +121,20 @@ func (n *Node) assemble(context.Context) (err error) {
 		p.Owner.Close()
 		return nil
 	})
+	if p.Registry, err = registry.New(cfg.Dir, p.Host, n.db, directory, p.Member, log); err != nil {
+		return err
+	}
 	p.Host.ServeBlobs(func(name string) (overlay.Shelf, bool) {
+		if shelf, ok := p.Registry.Shelf(name); ok {
+			return shelf, true
+		}
 		if shelf, ok := p.Owner.Shelf(name); ok {
 			return shelf, true
 		}
 		return p.Worker.Shelf(name)
 	})
 	p.Store, p.Keeper, p.Volunteer, p.Stop = n.db, cfg.Keeper, controls{n}, func() { go n.Close() }
+	p.Dir = cfg.Dir
 	n.server, err = api.NewServer(n.parts)
 	return errors.Join(err, p.Owner.Place(p.Sites))
 }
@@ -140,6 +149,8 @@ func (n *Node) run(start context.Context) error {
 	p.Opinions.Meet(n.ID(), n.cfg.Name) // For its reports.
 	tasks.Go(func() { p.Opinions.Run(ctx) })
 	tasks.Go(func() { n.chores(ctx) })
+	tasks.Go(func() { p.Registry.Run(ctx) })
+	tasks.Go(func() { n.gauge(ctx) })
 	events := member.Events{
 		Offers: func(offers []*wire.Offer) {
 			p.Opinions.Offered(p.Member.Super().Author(), offers)

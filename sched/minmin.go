@@ -86,17 +86,17 @@ func (r *round) weigh(c int, o *Option) choice {
 }
 
 func (r *round) list(q *choices) {
-	options, ranked := r.classes[q.class].Options, false
+	options, impatient := r.classes[q.class].Options, r.classes[q.class].Guessed
 	q.list = make([]choice, len(options))
 	for i := range options {
-		q.list[i], ranked = r.weigh(q.class, &options[i]), ranked || options[i].Rank != options[0].Rank
+		q.list[i], impatient = r.weigh(q.class, &options[i]), impatient || options[i].Rank != options[0].Rank
 		if q.list[i].room {
 			q.withRoom++
 		}
 	}
 	q.less = func(a, b choice) bool {
 		switch {
-		case ranked && a.room != b.room: // A preferred worker is not waited for.
+		case impatient && a.room != b.room: // A worker is not waited for because it is preferred, or on a guess.
 			return a.room
 		case a.room && a.Rank != b.Rank:
 			return a.Rank > b.Rank

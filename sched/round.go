@@ -34,6 +34,8 @@ type Option struct {
 	Worker int
 	// Rank is the owner's preference. It comes before completion time among workers that have room.
 	Rank float64
+	// Liking is the worker's preference. It starts first the classes that it likes best.
+	Liking float64
 	// Setup is the delay before the first task: the round trip and the transfer of shared input.
 	Setup float64
 	// Seconds is each task's own transfer and run time.
@@ -64,7 +66,7 @@ func (m *Mapping) Map(workers []*Timeline, classes []Class, use []float64) []Gra
 		if order, r.left[c] = append(order, c), class.Count; !seen[&class.Options[0]] {
 			seen[&class.Options[0]] = true
 			for _, o := range class.Options {
-				r.horizon = max(r.horizon, o.Horizon)
+				r.horizon, r.likings = max(r.horizon, o.Horizon), r.likings || o.Liking != 0
 			}
 		}
 	}
@@ -73,6 +75,7 @@ func (m *Mapping) Map(workers []*Timeline, classes []Class, use []float64) []Gra
 		return cmp.Or(cmp.Compare(b.Level, a.Level), cmp.Compare(a.Owner, b.Owner), cmp.Compare(b.Priority, a.Priority))
 	})
 	for level := range runs(order, func(c int) int { return classes[c].Level }) {
+		r.favourites(level)
 		r.share(slices.Collect(runs(level, func(c int) int { return classes[c].Owner })))
 	}
 	for i, g := range r.grants {
@@ -92,6 +95,8 @@ type round struct {
 	// horizon is the farthest of any option, and the first filled workers have no room within it.
 	horizon float64
 	filled  int
+	// likings says that some worker has any.
+	likings bool
 }
 
 // runs splits a list wherever the key changes.
@@ -114,6 +119,31 @@ func (r *round) full() bool {
 		r.filled++
 	}
 	return r.filled == len(r.workers)
+}
+
+// favourites fills each worker that likes some of the classes better than others with those.
+func (r *round) favourites(classes []int) {
+	if !r.likings {
+		return
+	}
+	type liked struct {
+		class int
+		*Option
+	}
+	byWorker := make([][]liked, len(r.workers))
+	for _, c := range classes {
+		for i, o := range r.classes[c].Options {
+			byWorker[o.Worker] = append(byWorker[o.Worker], liked{c, &r.classes[c].Options[i]})
+		}
+	}
+	for _, all := range byWorker {
+		slices.SortStableFunc(all, func(a, b liked) int { return cmp.Compare(b.Liking, a.Liking) })
+		for _, l := range all {
+			for at := r.weigh(l.class, l.Option); l.Liking > all[len(all)-1].Liking && r.left[l.class] > 0 && at.room; at = r.weigh(l.class, l.Option) {
+				r.take(l.class, at)
+			}
+		}
+	}
 }
 
 // share lets the owners take turns, each with its own classes.

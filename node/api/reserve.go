@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -70,11 +69,16 @@ const maxCandidates = 64
 
 // Sites searches the network on the owner's behalf.
 func (p Parts) Sites(ctx context.Context, seek *owner.Seek) (sites []owner.Site, err error) {
-	_, listings, err := p.search(ctx, &wire.Search{Needs: seek.Needs, Owner: []byte(p.Host.ID()), Limit: maxCandidates})
-	for _, l := range listings {
-		if !slices.Contains(seek.Exclude, l.id) {
-			sites = append(sites, owner.Site{Contact: l.card.Contact, Name: l.ad.Name, Speed: l.ad.Speed})
+	if seek.Spec != nil {
+		seats, err := p.PlaceGang(ctx, seek.Spec.Gang, seek.Needs, seek.Exclude)
+		for _, seat := range seats {
+			sites = append(sites, owner.SiteOf(seat.Listing))
 		}
+		return sites, err
+	}
+	_, listings, err := p.ask(ctx, &wire.Search{Needs: seek.Needs, Owner: []byte(p.Host.ID()), Limit: maxCandidates})
+	for _, l := range listings {
+		sites = append(sites, owner.SiteOf(l))
 	}
 	if err == nil && len(sites) == 0 {
 		err = errors.New("no node that is up lends that much and meets the requirement; see `peergrid nodes`")

@@ -24,6 +24,7 @@ import (
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
+	"github.com/peergrid/peergrid/node/registry"
 	"github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
 )
@@ -32,12 +33,15 @@ const keeperProtocol = "/peergrid/keeper/1"
 
 // Parts is the node behind the API.
 type Parts struct {
+	// Dir is the node's directory.
+	Dir      string
 	Host     *overlay.Host
 	Store    *store.Store
 	Member   *member.Member
 	Owner    *flows.Service
 	Worker   *worker.Service
 	Opinions *opinions.Service
+	Registry *registry.Service
 	// Keeper says that the node takes other members' jobs.
 	Keeper    bool
 	Volunteer Volunteer
@@ -79,6 +83,7 @@ func NewServer(parts Parts) (*Server, error) {
 	jobsPath, jobs := apiv1.NewJobServiceHandler(&jobService{parts}, options...)
 	mux := http.NewServeMux()
 	mux.Handle(jobsPath, jobs)
+	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts, parts.Registry}, options...))
 	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))
 	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options...))
 	s.local, s.remote = s.httpServer(mux), s.httpServer(jobs)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 )
@@ -29,6 +30,9 @@ type Site struct {
 	Name    string
 	Speed   float64
 }
+
+// SiteOf is a node in the answer to a search.
+func SiteOf(l discovery.Listing) Site { return Site{l.Card.Contact, l.Ad.Name, l.Ad.Speed} }
 
 // Found takes the answer to a search. If it has no sites, it says why.
 func (c *Core) Found(s *Seek, sites []Site, why string) { s.found(sites, why) }
@@ -57,7 +61,7 @@ func (q *queue) direct() bool {
 
 // accepts reports whether the owner will have a queue's tasks run on a worker that no super-peer has offered.
 func (c *Core) accepts(now time.Duration, q *queue, w *worker) bool {
-	return !slices.Contains(q.job.barred(now), w.id) && c.approves(q, &wire.Offer{Worker: w.contact, Name: w.name, Speed: w.speed})
+	return !slices.Contains(q.job.barred(now), w.id) && (!q.job.terms.Needs.OnOwner || w.id == c.self) && c.approves(q, &wire.Offer{Worker: w.contact, Name: w.name, Speed: w.speed})
 }
 
 // dispatch sends what can now be sent directly.

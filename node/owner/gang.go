@@ -1,13 +1,18 @@
 package owner
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	gangs "github.com/peergrid/peergrid/discovery/gang"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
 )
 
@@ -31,7 +36,8 @@ const (
 
 // gang is a job whose tasks all start together. Their results count only together too.
 type gang struct {
-	// parts has each part's terms, and partOf each task's part.
+	request *gangs.Request
+	// parts has the terms of those that have been sent, and partOf each task's part.
 	parts  []*wire.Terms
 	partOf []int32
 
@@ -168,7 +174,7 @@ func (c *Core) muster(j *Job) {
 		t := j.claim(int32(position))
 		t.attempts = g.number - 1
 		as := &wire.Assignment{Muster: order, Seconds: j.expected(w)}
-		if c.send(w, j, g.parts[g.partOf[position]], as, 1, func() *task { return t }); !slices.Contains(g.awaited, w) {
+		if c.send(w, j, j.termsOf(g.partOf[position]), as, 1, func() *task { return t }); !slices.Contains(g.awaited, w) {
 			g.awaited = append(g.awaited, w)
 		}
 	}
@@ -218,7 +224,7 @@ func (g *gang) place(j *Job, position int32) []string {
 		return nil
 	}
 	return []string{
-		fmt.Sprint("PEERGRID_RANK=", position), fmt.Sprint("PEERGRID_SIZE=", j.Record.Tasks), "PEERGRID_PART=" + j.partName(g.partOf[position]),
+		fmt.Sprint("PEERGRID_RANK=", position), fmt.Sprint("PEERGRID_SIZE=", j.Record.Tasks), "PEERGRID_PART=" + g.request.Parts[g.partOf[position]].Name,
 	}
 }
 
@@ -290,6 +296,49 @@ func (c *Core) release(now time.Duration, wall time.Time, j *Job, outcome wire.O
 	g.releasing = false
 }
 
-func (j *Job) partName(int32) string { return "" }
+// formGang gives each part of a job's gang its terms, if the job is one.
+func (j *Job) formGang() error {
+	s := j.Spec
+	switch {
+	case s.Gang == nil:
+		return nil
+	case s.Gang.Size() == 0:
+		return errors.New("a gang that is to run needs a size: `peergrid find` with the same constraints tells how many nodes it takes")
+	case s.Gang.Size() != int(j.Record.Tasks):
+		return fmt.Errorf("the gang has %d members and the job %d tasks: give an item for each member, or none", s.Gang.Size(), j.Record.Tasks)
+	case s.Checkpoint != "" || s.Reservation != "" || s.Deadline != 0 || s.Optimize != "":
+		return errors.New("a gang takes no checkpoint, reservation, deadline or optimize")
+	case s.Verifies():
+		return errors.New("the results of a gang cannot be checked: give --verify off, or leave guests out")
+	}
+	request, err := gangs.Compile(s.Gang, j.terms.Needs)
+	if err != nil {
+		return err
+	}
+	j.gang = &gang{request: request, patience: firstPatience, results: map[*try]*wire.Result{}}
+	for i, part := range request.Parts {
+		part.Needs.Resources.Cpus = max(1, part.Needs.Resources.Cpus)
+		j.gang.partOf = append(j.gang.partOf, slices.Repeat([]int32{int32(i)}, part.Size())...)
+	}
+	return nil
+}
 
-func (j *Job) formGang() error { return nil }
+// termsOf are the job's, with a part's needs.
+func (j *Job) termsOf(part int32) *wire.Terms {
+	for g := j.gang; len(g.parts) <= int(part); {
+		terms := proto.CloneOf(j.terms)
+		terms.Part, terms.Needs = int32(len(g.parts)), g.request.Parts[len(g.parts)].Needs
+		g.parts = append(g.parts, terms)
+	}
+	return j.gang.parts[part]
+}
+
+// specOf is the spec that gives a task its variables.
+func (j *Job) specOf(position int32) *job.Spec {
+	if j.gang == nil {
+		return j.Spec
+	}
+	spec := *j.Spec
+	spec.CPUs = int(j.gang.request.Parts[j.gang.partOf[position]].Needs.Resources.Cpus)
+	return &spec
+}

@@ -121,7 +121,7 @@ func SpecOf(record *wire.JobRecord, body *wire.JobBody) (*job.Spec, error) {
 // NeedsOf is what a stored job asks of a worker.
 func NeedsOf(record *wire.JobRecord, spec *job.Spec) *wire.Needs {
 	needs := discovery.NeedsOf(spec)
-	needs.Kept, needs.InputBytes = record.Submitter != nil, record.InputBytes
+	needs.Kept, needs.InputBytes, needs.OnOwner = record.Submitter != nil, record.InputBytes, record.Flow.GetOnOwner()
 	return needs
 }
 
@@ -295,6 +295,6 @@ func raw(texts []string) [][]byte {
 }
 
 func (j *Job) wireTask(position, attempt int32) *wire.Task {
-	t := j.Spec.Task(int(position), j.Record.Id, int(attempt))
+	t := j.specOf(position).Task(int(position), j.Record.Id, int(attempt))
 	return j.dress(&wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(append(t.Env, j.gang.place(j, position)...)), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image})
 }

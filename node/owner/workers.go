@@ -170,7 +170,7 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 		var a wire.Allocation
 		_, err := o.Allocation.Open(&a)
 		q, id := c.queues[o.Class], o.Worker.Peer()
-		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
+		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || q.job.terms.Needs.OnOwner && id != c.self || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
 			!c.weighs(now, q, o) {
 			c.declined = append(c.declined, a.Id)
 			continue

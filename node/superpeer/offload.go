@@ -86,7 +86,7 @@ func (c *Core) odds(now time.Duration, g *otherGrid, cl *class) float64 {
 			return 0
 		}
 	}
-	if !cl.query.MayMatch(g.Buckets) {
+	if !cl.query.MayHold(g.Summary.Summary) {
 		return 0
 	}
 	return float64(max(spare, 1))

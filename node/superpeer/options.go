@@ -1,6 +1,7 @@
 package superpeer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -112,7 +113,7 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 	if len(cl.Avoid) > 0 && slices.ContainsFunc(matches, func(m discovery.Match) bool { return !avoided(m) }) {
 		matches = slices.DeleteFunc(slices.Clone(matches), avoided)
 	}
-	bandwidth := nearBandwidth
+	bandwidth, owners := nearBandwidth, c.index.Ad(owner).GetBandwidth()
 	if c.members[owner] == nil {
 		bandwidth = farBandwidth
 	}
@@ -132,8 +133,8 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 			speed = sane(cl.Seconds, maxSeconds) / measured
 		}
 		trip := rtt + worker.rtt
-		o := sched.Option{Worker: at, Rank: m.Rank, Horizon: reach(trip)}
-		o.Setup, o.Seconds = cl.cost(trip, bandwidth, speed, listed(cl.Cached, m.ID))
+		o := sched.Option{Worker: at, Rank: m.Rank, Liking: m.Liking, Horizon: reach(trip)}
+		o.Setup, o.Seconds = cl.cost(trip, linkSpeed(bandwidth, m.Ad.Bandwidth, owners), speed, listed(cl.Cached, m.ID))
 		if m.ID == owner {
 			o.Setup, o.Seconds = 0, cl.runSeconds(speed)
 		}
@@ -142,6 +143,12 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 		options = append(options, o)
 	}
 	return options
+}
+
+// linkSpeed is the lesser of the speeds measured at its two ends. An end that has none is taken to have the usual one.
+func linkSpeed(usual float64, a, b int64) float64 {
+	measured := func(speed int64) float64 { return cmp.Or(float64(max(0, speed)), usual) }
+	return min(measured(a), measured(b))
 }
 
 // reach is the horizon, in seconds, of a worker that is a given round trip from the owner.

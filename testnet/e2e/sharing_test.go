@@ -97,3 +97,39 @@ func TestAReservationOutlastsFailures(t *testing.T) {
 		t.Errorf("the reservation is %v, and its job: %v, %s", owner.reservation(), err, stderr)
 	}
 }
+
+func TestAGangStartsTogetherAcrossGrids(t *testing.T) {
+	n := newNetwork(t)
+	owner, rival := n.up("owner", "--site", "a", "--cpus", "1"), n.up("rival", "--site", "b", "--cpus", "1")
+	n.up("big", "--site", "b", "--cpus", "2")
+	owner.awaitGrids(1, 2)
+	rival.awaitGrids(1, 2)
+
+	// While one worker is taken, no part starts.
+	blocker := rival.run("submit", on("rival", "--", "sleep", "600")...)
+	rival.awaitRunning(blocker)
+	const script = `echo $PEERGRID_PART $PEERGRID_RANK/$PEERGRID_SIZE $PEERGRID_CPUS {attempt}; test {attempt} = 2 -o {} != 2 && sleep 0.5`
+	gang := owner.run("submit", "--part", "{name: head, nodes: 1, cpus: 2}", "--part", "tail:2", "--retries", "1", "--shell", script)
+	await(t, "the gang is waiting for its workers", func() bool { return strings.Contains(owner.run("why", gang), "finishing other work") })
+	if j := owner.job(gang); j.Running+j.Done != 0 {
+		t.Errorf("the gang is %v", j)
+	}
+	rival.run("cancel", blocker)
+	owner.run("wait", gang)
+	// The last part failed at first, so all ran again.
+	if out := owner.run("logs", gang); out != "head 0/3 2 2\ntail 1/3 1 2\ntail 2/3 1 2" {
+		t.Errorf("the gang printed %q", out)
+	}
+
+	// Gangs that each need every core take turns.
+	jobs := map[string]*peer{}
+	for range 3 {
+		jobs[owner.run("submit", "--gang", "4", "--", "sleep", "0.2")], jobs[rival.run("submit", "--gang", "4", "--", "sleep", "0.2")] = owner, rival
+	}
+	for id, p := range jobs {
+		p.run("wait", id)
+	}
+	if _, stderr, err := owner.try("run", "--gang", "2", "--shell", "test {} = 0 && sleep 600"); err == nil || !strings.Contains(stderr, "1 failed, 1 cancelled") {
+		t.Errorf("a gang with a part that fails: %v, %s", err, stderr)
+	}
+}

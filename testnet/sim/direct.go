@@ -34,4 +34,8 @@ func (o *submitter) seek(seeks []*owner.Seek) {
 	}
 }
 
-func gangUp(*job.Spec, scenario.Job) {}
+func gangUp(spec *job.Spec, j scenario.Job) {
+	if j.Gang {
+		spec.Gang = &job.Gang{Parts: []job.Part{{Name: job.DefaultPart, Count: j.Tasks}}}
+	}
+}

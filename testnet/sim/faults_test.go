@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/testnet/scenario"
 )
 
@@ -54,8 +55,12 @@ func faultSchedule(seed uint64) string {
 	say("  - {name: shy, site: site1, role: member, lies: {failures: %s, opinions: %s}}", pick("0", "0.5"), pick("true", "false"))
 	say("workload:")
 	for range 1 + random.IntN(4) {
-		say("  - {owner: %s, at: %ds, jobs: %d, every: exp(3s), tasks: \"uniform(1, 40)\", run: exp(%s), estimates: %s, cpus: %s, memory: %s, retries: %d}",
-			node(), random.IntN(40), 1+random.IntN(4), pick("20ms", "1s", "5s"), pick("true", "false"), pick("1", "1", "2", "4"), pick("0", "1G", "3G"), random.IntN(3))
+		say("  - {owner: %s, at: %ds, jobs: %d, every: exp(3s), tasks: \"uniform(1, 40)\", run: exp(%s), estimates: %s, cpus: %s, memory: %s, retries: %d, qos: %s}",
+			node(), random.IntN(40), 1+random.IntN(4), pick("20ms", "1s", "5s"), pick("true", "false"), pick("1", "1", "2", "4"), pick("0", "1G", "3G"), random.IntN(3),
+			pick(job.BestEffort, job.BestEffort, job.Controlled, job.Guaranteed))
+	}
+	for range random.IntN(3) {
+		say("  - {owner: %s, at: %ds, jobs: 2, every: exp(3s), tasks: \"uniform(2, 4)\", run: exp(3s), spread: 0.5, gang: true, retries: 20}", node(), random.IntN(40))
 	}
 	say("faults:")
 	for range 2 + random.IntN(14) {
