@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -51,6 +52,7 @@ func (c *Client) prepare(d *job.Draft, base string, listings map[string]map[stri
 		p.addImports,
 		func() error { return p.addSecrets(d.Secrets) },
 		p.checkPrograms,
+		func() error { return c.addOntology(spec) },
 		spec.Validate,
 	} {
 		if err := step(); err != nil {
@@ -319,4 +321,19 @@ func (p *preparer) listed(name string) bool {
 		p.listings[dir] = listing
 	}
 	return listing[last]
+}
+
+// addOntology gives a job with expressions the file that says what their words mean, so that every node reads them alike.
+func (c *Client) addOntology(spec *job.Spec) error {
+	if spec.Require == "" && spec.Rank == "" && spec.Gang == nil {
+		return nil
+	}
+	data, err := os.ReadFile(filepath.Join(c.dir, job.OntologyFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		spec.Ontology, err = job.DecodeText(data)
+	}
+	return err
 }

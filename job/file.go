@@ -19,11 +19,15 @@ const maxJobFile = 4 * MiB
 // Load reads a job file in YAML or JSON, or standard input for "-". An error names the file, the line and the cause.
 func Load(name string) (*Draft, error) {
 	d := new(Draft)
-	if err := withText("", name, d.parse); err != nil {
+	err := withText("", name, d.parse)
+	if err != nil && !errors.Is(err, ErrNoCommand) {
 		return nil, err
 	}
-	return d, nil
+	return d, err
 }
+
+// ErrNoCommand comes from Load together with the draft, whose needs may still be of use.
+var ErrNoCommand = errors.New("the job has no command; add command: [PROGRAM, ARGUMENT] or shell: SCRIPT")
 
 var (
 	yamlError = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
@@ -93,7 +97,7 @@ func (d *Draft) parse(text string) error {
 		return d.Limits.Validate()
 	})
 	if err == nil && len(d.Command) == 0 && d.Shell == "" {
-		return errors.New("the job has no command; add command: [PROGRAM, ARGUMENT] or shell: SCRIPT")
+		return ErrNoCommand
 	}
 	return err
 }

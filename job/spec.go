@@ -64,7 +64,7 @@ type Spec struct {
 
 	// Gang, if set, has all the tasks run at the same time.
 	Gang *Gang `json:"gang,omitempty"`
-	// Ontology is the text of the network's own file, if the job's expressions depend on it. The node that takes the job sets it.
+	// Ontology is the text of the network's own file, if the job's expressions depend on it. The client sets it.
 	Ontology string `json:"ontology,omitempty"`
 
 	// A job has either a Command, which no shell sees, or a Shell script.
@@ -240,3 +240,6 @@ func (s *Spec) task(v values) Task {
 func EscapeGlob(name string) string { return globEscaper.Replace(name) }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`, `,`, `\,`)
+
+// OntologyFile is the name of the network's own ontology in a node's directory.
+const OntologyFile = "ontology.yaml"

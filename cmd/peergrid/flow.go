@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,7 +14,6 @@ import (
 	"github.com/peergrid/peergrid/client"
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/discovery"
-	"github.com/peergrid/peergrid/discovery/ontology"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/job/flow"
 )
@@ -62,7 +60,7 @@ func (a *app) prepareWork(cmd *cobra.Command, args []string, flags jobFlags, flo
 	case len(args) > 1:
 		return nil, usageError("a flow has its commands in its steps; remove the one after --")
 	}
-	opts := client.FlowOptions{Params: map[string]string{}, Update: flows.update, Check: a.expressionChecker()}
+	opts := client.FlowOptions{Params: map[string]string{}, Update: flows.update, Check: checkExpressions}
 	for _, pair := range flows.params {
 		name, value, ok := strings.Cut(pair, "=")
 		if opts.Params[name] = value; !ok {
@@ -103,22 +101,12 @@ func withStatus(err error) error {
 	return exitError{exitUsage, err}
 }
 
-// expressionChecker gives a function that refuses a job whose require or rank is not valid.
-func (a *app) expressionChecker() func(*job.Spec) error {
-	installed := sync.OnceValues(func() (*ontology.Ontology, error) { return ontology.Installed(a.dir) })
-	return func(spec *job.Spec) error {
-		if spec.Require+spec.Rank == "" {
-			return nil
-		}
-		words, err := installed()
-		if err != nil {
-			return err
-		}
-		needs := discovery.NeedsOf(spec)
-		needs.Ontology = words.Extension
-		_, err = discovery.Compile(needs)
-		return err
+func checkExpressions(spec *job.Spec) error {
+	if spec.Require+spec.Rank == "" {
+		return nil
 	}
+	_, err := discovery.Compile(discovery.NeedsOf(spec))
+	return err
 }
 
 // chooseRecipes compiles a flow that uses services again, for a network that has only now started.

@@ -27,7 +27,7 @@ func serviceCommand(a *app) *cobra.Command {
 		Example: "  peergrid service publish krige.yaml\n  peergrid service publish --only-here licensed.yaml",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := a.client().PrepareService(cmd.Context(), args[0], a.expressionChecker())
+			p, err := a.client().PrepareService(cmd.Context(), args[0], checkExpressions)
 			if err != nil {
 				return withStatus(err)
 			}
