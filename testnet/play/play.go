@@ -51,6 +51,8 @@ func Check(plan *scenario.Plan) error {
 		return errors.New("only 'peergrid sim' can play a workload with spread or gang")
 	case slices.ContainsFunc(plan.Nodes, func(n scenario.Node) bool { return n.Lies.SimulatedOnly() }):
 		return errors.New("only 'peergrid sim' can play praise, slander, fresh and steers")
+	case plan.Scenario.HasWorkflow():
+		return errors.New("only 'peergrid sim' can play a workload that names a workflow")
 	case len(plan.Nodes) > testnet.MaxNodes:
 		return fmt.Errorf("the scenario has %d nodes, and a testnet at most %d; 'peergrid sim' can play it", len(plan.Nodes), testnet.MaxNodes)
 	}

@@ -100,8 +100,8 @@ func (m Machines) check() error {
 
 func (w Workload) check() error {
 	switch {
-	case w.SWF == "" && !w.Run.given():
-		return errors.New("say how long tasks take, as in `run: 2s`, or name a trace with swf")
+	case w.SWF == "" && w.Workflow == "" && !w.Run.given():
+		return errors.New("say how long tasks take, as in `run: 2s`, or name a trace with swf, or a workflow")
 	case w.SWF != "" && (w.Run.given() || w.Tasks.given() || w.Every.given()):
 		return errors.New("a trace gives run, tasks and every itself")
 	case w.SiteLoad > 0 && (w.SWF == "" || w.Owner != ""):

@@ -52,6 +52,8 @@ type Job struct {
 	Limits job.Limits
 	Spread float64
 	Gang   bool
+	// Step is nil unless the job is a task of a workflow.
+	Step *Step
 }
 
 // RunOf is how long a task of a job takes at speed 1.
@@ -234,6 +236,9 @@ func (p *Plan) jobsOf(w Workload, random *rand.Rand) (jobs []Job, err error) {
 		if owners, err = p.Select(w.Owner); err != nil {
 			return nil, err
 		}
+	}
+	if w.Workflow != "" {
+		return p.workflowJobs(w, owners, random)
 	}
 	if w.SWF != "" {
 		return p.replay(w, owners)

@@ -94,6 +94,9 @@ type Workload struct {
 	Verify      string   `yaml:"verify"`
 	Security    string   `yaml:"security"`
 
+	// Workflow names a file in WfFormat, of which Jobs copies are run.
+	Workflow string `yaml:"workflow"`
+
 	SWF string `yaml:"swf"`
 	// SiteLoad makes a site of each of the trace's partitions, with the slots that its own jobs would keep this busy.
 	SiteLoad float64 `yaml:"site_load"`

@@ -17,20 +17,25 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// eachRow reads the fields of each line of a trace that is no comment, until row returns io.EOF.
-// The name may hold environment variables, and is relative to the scenario.
-func (s *Scenario) eachRow(name string, row func(fields []string) error) (err error) {
-	path := os.Expand(name, func(variable string) string {
+// locate finds a file that the scenario names. The name may hold environment variables, and is relative to the scenario.
+func (s *Scenario) locate(name string) (path string, err error) {
+	path = os.Expand(name, func(variable string) string {
 		if os.Getenv(variable) == "" {
-			err = fmt.Errorf("the trace is %s, and %s is not set", name, variable)
+			err = fmt.Errorf("the file is %s, and %s is not set", name, variable)
 		}
 		return os.Getenv(variable)
 	})
-	if err != nil {
-		return err
-	}
 	if !filepath.IsAbs(path) && !strings.HasPrefix(name, "$") {
 		path = filepath.Join(filepath.Dir(s.File), path)
+	}
+	return path, err
+}
+
+// eachRow reads the fields of each line of a trace that is no comment, until row returns io.EOF.
+func (s *Scenario) eachRow(name string, row func(fields []string) error) error {
+	path, err := s.locate(name)
+	if err != nil {
+		return err
 	}
 	f, err := os.Open(path)
 	if err != nil {
