@@ -11,7 +11,7 @@ const (
 	batchResults, batchBytes = 128, 2 << 20
 	fewBatch, batchAge       = 16, 10 * time.Minute
 	// After its first audit in a job, a worker's last few results are audited with odds of their number in lateBatch.
-	lateBatch = 8
+	lateBatch = 32
 	// A worker gets no more tasks while so many of its results wait: if it is a novice, and until it is proven.
 	noviceBacklog, unprovenBacklog = 4, 24
 )
@@ -25,7 +25,8 @@ type Dossier[T comparable] struct {
 	// Results are numbered as they come. Those up to due are being audited, and checked is the last that was picked.
 	last, due, checked int
 	since              time.Duration
-	audited            bool
+	// audited says that it has had an audit at the end of its work, and ending that the present one is such.
+	audited, ending bool
 	// Open lists the results that are being checked.
 	Open []T
 	// Suspect has every result checked.
@@ -83,7 +84,7 @@ func (d *Dossier[T]) Pick(s Scrutiny, ending bool, now time.Duration) (picked []
 		if d.checked < d.last && latest >= 0 && (!d.audited || d.held[latest].draw*lateBatch < float64(n)) {
 			take(latest)
 		}
-		d.audited = d.audited || ending
+		d.audited, d.ending = d.audited || ending, ending
 	}
 	owed := s.Owed
 	if s.Novice && !ending {
@@ -103,11 +104,15 @@ func (d *Dossier[T]) Checked(result T) {
 	d.Open = slices.DeleteFunc(d.Open, func(other T) bool { return other == result })
 }
 
-// Release takes out the results that can stand unchecked. Call it after Pick.
-func (d *Dossier[T]) Release(s Scrutiny, now time.Duration) []T {
+// Release takes out the results that can stand unchecked. Call it after Pick. At the end of a job they wait until it
+// is quiet, with no check open: one that fails raises the alarm for all.
+func (d *Dossier[T]) Release(s Scrutiny, quiet bool, now time.Duration) []T {
 	if s.Hasty {
 		return d.Drain()
 	}
+	if d.ending && !quiet && len(d.held) < batchResults && d.bytes < batchBytes {
+ return nil
+}
 	if d.due == 0 || len(d.Open) > 0 || s.Owed > 0 || len(d.held) > 0 && d.wanted(s) {
 		return nil
 	}

@@ -34,26 +34,23 @@ const (
 	quota, redress = 6, 4
 	// leastRate is the share that is checked however long a worker has been honest.
 	leastRate = 0.005
-	// vigilance turns the share of checks that catch a cheat into the share of results that is checked.
-	vigilance = 60
-	// The alarm remembers about alarmSpan checks. From veteran confirmed results on, a worker is watched apart from newcomers,
-	// so that a stream of new identities does not have everybody checked for ever.
-	alarmSpan, veteran = 300, 64
+	// vigilance turns the share of checks that catch a cheat into the share of results that is checked. That is at most
+	// alarmRate times the uncertainty about the worker, so that a stream of new identities does not have everybody checked for ever.
+	vigilance, alarmRate = 30, 2.2
+	// The alarm remembers about alarmSpan checks.
+	alarmSpan = 200
 )
 
-// Alarm counts recent checks of workers that had passed one before, and the cheats that those caught: newcomers', then veterans'.
-// A cheat that fails its first check shows only that first checks work. One caught later shows that others may have slipped through.
-type Alarm [2]struct{ Checks, Catches float64 }
-
-func cohort(honesty Evidence) int { return min(1, int(honesty.Good/veteran)) }
+// Alarm counts recent checks of workers that had passed one before, and the cheats that those caught. A cheat that fails
+// its first check shows only that first checks work. One caught later shows that others may have slipped through.
+type Alarm struct{ Checks, Catches float64 }
 
 func (a *Alarm) note(honesty Evidence, caught bool) {
 	if honesty.Good < 0.5 {
 		return
 	}
-	c := &a[cohort(honesty)]
-	if c.Checks, c.Catches = c.Checks*(1-1.0/alarmSpan)+1, c.Catches*(1-1.0/alarmSpan); caught {
-		c.Catches++
+	if a.Checks, a.Catches = a.Checks*(1-1.0/alarmSpan)+1, a.Catches*(1-1.0/alarmSpan); caught {
+		a.Catches++
 	}
 }
 
@@ -69,10 +66,10 @@ func (p Adaptive[ID]) Scrutiny(worker ID) Scrutiny {
 	own, all := r.Evidence[Honesty], r.sum(Honesty)
 	// Advice can stand for all checks but the first. Ageing must not undo a proof at once.
 	owed := max(quota+redress*all.Bad-all.Good, 1-own.Good) - 0.25
-	o, alarm := all.Opinion(0), p.Alarm[cohort(own)]
+	o, alarm := all.Opinion(0), vigilance*p.Alarm.Catches/max(1, p.Alarm.Checks)
 	return Scrutiny{
 		Owed: int(max(0, math.Ceil(owed))), Novice: own.Good < 0.25,
-		Rate: min(1, max(leastRate, o.Uncertainty*o.Uncertainty/4+o.Disbelief, vigilance*alarm.Catches/max(1, alarm.Checks))),
+		Rate: max(leastRate, o.Uncertainty*o.Uncertainty/4+o.Disbelief, min(alarmRate*o.Uncertainty, alarm)),
 	}
 }
 

@@ -281,9 +281,7 @@ func (l *Ledger) Save() *wire.Book {
 			stored.Blocked = append(stored.Blocked, []byte(id))
 		}
 	}
-	for _, cohort := range l.book.Alarm {
-		stored.Alarm = append(stored.Alarm, cohort.Checks, cohort.Catches)
-	}
+	stored.Checks, stored.Catches = l.book.Alarm.Checks, l.book.Alarm.Catches
 	return stored
 }
 
@@ -300,9 +298,7 @@ func (l *Ledger) Restore(stored *wire.Book) {
 			l.book.Rule(peer.ID(id), ruling)
 		}
 	}
-	for i := range min(len(l.book.Alarm), len(stored.GetAlarm())/2) {
-		l.book.Alarm[i].Checks, l.book.Alarm[i].Catches = stored.Alarm[2*i], stored.Alarm[2*i+1]
-	}
+	l.book.Alarm = trust.Alarm{Checks: stored.GetChecks(), Catches: stored.GetCatches()}
 }
 
 // Rule sets the user's word on a node. Taking it back also withdraws the evidence of forgery, for a fresh start.

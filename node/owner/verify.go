@@ -79,6 +79,8 @@ type account struct {
 	exempt        bool
 	dossier       trust.Dossier[*task]
 	full, stirred, expelled bool
+	// disputes counts the open ones that it has a vote in. It gets no first runs meanwhile: they may all be in vain.
+	disputes int
 	// backed lists the final results that stand on its word alone, and paired those that are in the job's pairs.
 	backed, paired []int32
 }
@@ -96,6 +98,8 @@ type taskChecks struct {
 	unchecked bool
 	want      trust.Rank
 	next      queueKind
+	// parties counts the votes whose accounts know of a dispute.
+	parties int
 	// savers are the guests whose checkpoints the present run rests on, and ran the workers that may remember an attempt.
 	savers, ran []peer.ID
 }
@@ -218,15 +222,12 @@ func (c *Core) auditJob(now time.Duration, j *Job) {
 		}
 	}
 	for i, a := range accounts {
-		// At the end nothing is released until every check is in: one that fails raises the alarm for all.
-		if !ending || j.open == 0 || scrutiny[i].Hasty {
-			for _, t := range a.dossier.Release(scrutiny[i], now) {
-				j.unchecked--
-				a.backed = append(a.backed, t.position)
-				c.accept(j, t, t.votes[0], &wire.Check{Backers: [][]byte{[]byte(a.id)}})
-			}
+		for _, t := range a.dossier.Release(scrutiny[i], ending && j.open == 0, now) {
+			j.unchecked--
+			a.backed = append(a.backed, t.position)
+			c.accept(j, t, t.votes[0], &wire.Check{Backers: [][]byte{[]byte(a.id)}})
 		}
-		if full := a.dossier.Full(scrutiny[i]); full != a.full {
+		if full := a.dossier.Full(scrutiny[i]) || a.disputes > 0 && !scrutiny[i].Hasty && a.rank < trust.Member; full != a.full {
 			a.full, c.stale = full, true
 		}
 	}

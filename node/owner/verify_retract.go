@@ -44,7 +44,7 @@ func (c *Core) expel(j *Job, a *account) {
 	unchecked := a.dossier.Drain()
 	j.unchecked, j.open = j.unchecked-len(unchecked), j.open-len(a.dossier.Open)
 	for _, t := range append(unchecked, a.dossier.Open...) {
-		j.claim(t.position)
+		j.involve(j.claim(t.position), 0)
 		t.votes, t.first, t.unchecked, t.next = nil, nil, false, queueKind{}
 		if c.note(j, t, ""); len(t.tries) == 0 {
 			c.list(j.enqueue(t))
@@ -52,9 +52,15 @@ func (c *Core) expel(j *Job, a *account) {
 	}
 	attempts := map[int32]int32{}
 	for _, position := range a.paired {
-		if p := j.pairs[position]; slices.Contains(p.backers, a) && j.isSettled(position) {
+		p := j.pairs[position]
+		if !slices.Contains(p.backers, a) {
+			continue
+		}
+		// It stands for as long as one of those who agreed on it does.
+		if p.backers = slices.DeleteFunc(p.backers, func(other *account) bool { return other == a }); len(p.backers) > 0 {
+			j.pairs[position] = p
+		} else if delete(j.pairs, position); j.isSettled(position) {
 			a.backed, attempts[position] = append(a.backed, position), p.attempts
-			delete(j.pairs, position)
 		}
 	}
 	var notice string
@@ -138,7 +144,8 @@ func (s *Service) retractFrom(record *wire.JobRecord, caught []peer.ID) error {
 	var ops []store.Op
 	var positions []int32
 	err = store.ScanMessages(s.db, tasksKey(record.Id), func(r *wire.TaskRecord) error {
-		if id := r.Result.Attempt; r.Final && slices.ContainsFunc(r.Check.GetBackers(), isCaught) {
+		backers := r.Check.GetBackers()
+		if id := r.Result.Attempt; r.Final && len(backers) > 0 && len(slices.DeleteFunc(backers, isCaught)) == 0 {
 			id.Round, r.Check = record.Round, nil
 			r.Result = &wire.Result{Attempt: id, Outcome: wire.Outcome_OUTCOME_FAILED, Reason: "withdrawn: it rested on a guest that was later caught forging results"}
 			ops, positions = append(ops, store.Op{Key: taskKey(record.Id, id.Task), Value: wire.Marshal(r)}), append(positions, id.Task)

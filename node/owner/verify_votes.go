@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// memberShare of the checks go to members however many guests are proven, in case those are all in league.
-	memberShare = 1.0 / 16
+	// memberShare of the checks go to members however many guests are proven, in case those are all in league;
+	// fewer if the members cannot keep up.
+	memberShare = 1.0 / 8
 	// oddTasks is how many tasks that are not reproducible the user is told of one by one.
 	oddTasks = 3
 )
@@ -120,7 +121,8 @@ func (c *Core) open(j *Job, t *task, novice bool) {
 	}
 	j.open++
 	t.votes[0].Digest, t.want, t.next.novice = digestOf(t.votes[0].result), trust.Proven, novice
-	if t.votes[0].Mixed || c.opinions.Draw() < memberShare {
+	backlog := func(q *queue) bool { return q.kind.need == trust.Member && len(q.ready) > 0 }
+	if t.votes[0].Mixed || c.opinions.Draw() < memberShare && !slices.ContainsFunc(j.queues, backlog) {
 		t.want = trust.Member
 	}
 	c.poll(j, t)
@@ -135,21 +137,23 @@ func (c *Core) poll(j *Job, t *task) {
 	}
 	verdict := c.opinions.Judge(votes, trust.Rule{Copies: j.Spec.Copies(), Want: t.want, Best: j.best, Last: j.few || j.guestless()})
 	if !verdict.Decided {
+		if disputed {
+ j.involve(t, len(t.votes))
+}
 		t.next = queueKind{true, verdict.Need, disputed, verdict.Again, t.next.novice && !disputed}
 		c.list(j.enqueue(t))
 		c.note(j, t, "")
 		return
 	}
 	j.open--
+ j.involve(t, 0)
 	t.first.dossier.Checked(t)
-	j.stir(t.first)
 	won, check := t.votes[verdict.Winner], new(wire.Check)
 	var backers []*account
 	for _, v := range t.votes {
 		if v.Digest != won.Digest {
 			// Until it is known to have lied, none of its results stands unchecked.
 			v.by.dossier.Suspect = v.by.dossier.Suspect || !v.Failed && !v.Mixed
-			j.stir(v.by)
 		} else if !slices.Contains(backers, v.by) {
 			backers = append(backers, v.by)
 		}
@@ -172,6 +176,19 @@ func (c *Core) poll(j *Job, t *task) {
 		check.Notice = c.convict(j, t, j.accounts[id])
 	}
 	c.accept(j, t, won, check)
+}
+
+// involve makes the first so many of a task's voters parties to a dispute, and no others.
+func (j *Job) involve(t *task, parties int) {
+	for i, v := range t.votes {
+		if i < t.parties && i >= parties {
+			v.by.disputes--
+		} else if i >= t.parties && i < parties {
+			v.by.disputes++
+		}
+		j.stir(v.by)
+	}
+	t.parties = parties
 }
 
 // guestless reports whether so much of the job is not reproducible that guests' results are of no use.
