@@ -309,8 +309,9 @@ type Book struct {
 	Blocked  [][]byte               `protobuf:"bytes,3,rep,name=blocked,proto3" json:"blocked,omitempty"`
 	// When the evidence was last aged.
 	AgedUnix int64 `protobuf:"varint,4,opt,name=aged_unix,json=agedUnix,proto3" json:"aged_unix,omitempty"`
-	// Checks made and cheats caught of late, among newcomers and then among veterans.
-	Alarm         []float64 `protobuf:"fixed64,5,rep,packed,name=alarm,proto3" json:"alarm,omitempty"`
+	// Checks made and cheats caught of late.
+	Checks        float64 `protobuf:"fixed64,5,opt,name=checks,proto3" json:"checks,omitempty"`
+	Catches       float64 `protobuf:"fixed64,6,opt,name=catches,proto3" json:"catches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,11 +374,18 @@ func (x *Book) GetAgedUnix() int64 {
 	return 0
 }
 
-func (x *Book) GetAlarm() []float64 {
+func (x *Book) GetChecks() float64 {
 	if x != nil {
-		return x.Alarm
+		return x.Checks
 	}
-	return nil
+	return 0
+}
+
+func (x *Book) GetCatches() float64 {
+	if x != nil {
+		return x.Catches
+	}
+	return 0
 }
 
 // Check is where the verification of a task stands.
@@ -590,13 +598,14 @@ const file_internal_wire_trust_proto_rawDesc = "" +
 	"\x06forged\x18\x06 \x01(\x01R\x06forged\x12\x10\n" +
 	"\x03led\x18\a \x01(\x01R\x03led\x12\x16\n" +
 	"\x06misled\x18\b \x01(\x01R\x06misled\x12\x14\n" +
-	"\x05guest\x18\t \x01(\bR\x05guest\"\xa0\x01\n" +
+	"\x05guest\x18\t \x01(\bR\x05guest\"\xbc\x01\n" +
 	"\x04Book\x123\n" +
 	"\bevidence\x18\x01 \x03(\v2\x17.peergrid.wire.EvidenceR\bevidence\x12\x16\n" +
 	"\x06pinned\x18\x02 \x03(\fR\x06pinned\x12\x18\n" +
 	"\ablocked\x18\x03 \x03(\fR\ablocked\x12\x1b\n" +
-	"\taged_unix\x18\x04 \x01(\x03R\bagedUnix\x12\x14\n" +
-	"\x05alarm\x18\x05 \x03(\x01R\x05alarm\"\xa4\x01\n" +
+	"\taged_unix\x18\x04 \x01(\x03R\bagedUnix\x12\x16\n" +
+	"\x06checks\x18\x05 \x01(\x01R\x06checks\x12\x18\n" +
+	"\acatches\x18\x06 \x01(\x01R\acatches\"\xa4\x01\n" +
 	"\x05Check\x12)\n" +
 	"\x05votes\x18\x01 \x03(\v2\x13.peergrid.wire.VoteR\x05votes\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\bR\x04held\x12\x12\n" +

@@ -135,18 +135,22 @@ func (c *Core) poll(j *Job, t *task) {
 	for i, v := range t.votes {
 		votes[i], disputed = v.Vote, disputed || v.Digest != t.votes[0].Digest
 	}
-	verdict := c.opinions.Judge(votes, trust.Rule{Copies: j.Spec.Copies(), Want: t.want, Best: j.best, Last: j.few || j.guestless()})
+	rule := trust.Rule{Copies: j.Spec.Copies(), Want: t.want, Best: j.best}
+	verdict := c.opinions.Judge(votes, rule)
+	if rule.Last = disputed && !verdict.Decided && c.exhausted(j, t, verdict); rule.Last {
+		verdict = c.opinions.Judge(votes, rule)
+	}
 	if !verdict.Decided {
 		if disputed {
- j.involve(t, len(t.votes))
-}
+			j.involve(t, len(t.votes))
+		}
 		t.next = queueKind{true, verdict.Need, disputed, verdict.Again, t.next.novice && !disputed}
 		c.list(j.enqueue(t))
 		c.note(j, t, "")
 		return
 	}
 	j.open--
- j.involve(t, 0)
+	j.involve(t, 0)
 	t.first.dossier.Checked(t)
 	won, check := t.votes[verdict.Winner], new(wire.Check)
 	var backers []*account
@@ -158,7 +162,7 @@ func (c *Core) poll(j *Job, t *task) {
 			backers = append(backers, v.by)
 		}
 	}
-	if check.Agreed = int32(len(backers)); !won.Failed && won.Rank < trust.Member {
+	if check.Agreed = int32(len(backers)); !won.Failed && !verdict.Unsettled && won.Rank < trust.Member {
 		j.pairs[t.position] = pair{backers, t.attempts}
 		for _, a := range backers {
 			a.paired, check.Backers = append(a.paired, t.position), append(check.Backers, []byte(a.id))
@@ -178,6 +182,19 @@ func (c *Core) poll(j *Job, t *task) {
 	c.accept(j, t, won, check)
 }
 
+// exhausted reports whether a dispute must do without the run that a verdict asks for.
+func (c *Core) exhausted(j *Job, t *task, verdict trust.Verdict) bool {
+	if verdict.Again && verdict.Need > trust.Related {
+		return false // A lesser rank is tried first.
+	}
+	able := func(a *account) bool { return a.rankFor(t) >= verdict.Need && !t.hasVoteOf(a) && c.present(j, a) }
+	return verdict.Need < trust.Member && j.guestless() || j.few && !slices.ContainsFunc(j.roll, able)
+}
+
+func (t *task) hasVoteOf(a *account) bool {
+	return slices.ContainsFunc(t.votes, func(v vote) bool { return v.by == a && !v.Mixed })
+}
+
 // involve makes the first so many of a task's voters parties to a dispute, and no others.
 func (j *Job) involve(t *task, parties int) {
 	for i, v := range t.votes {
@@ -192,7 +209,9 @@ func (j *Job) involve(t *task, parties int) {
 }
 
 // guestless reports whether so much of the job is not reproducible that guests' results are of no use.
-func (j *Job) guestless() bool { return j.best == trust.Member && j.odd >= oddTasks && j.odd > j.agreed }
+func (j *Job) guestless() bool {
+	return j.Spec.AllowGuests && j.best == trust.Member && j.odd >= oddTasks && j.odd > j.agreed
+}
 
 // irreproducible marks the result of a task whose runs differ, and tells the user.
 func (c *Core) irreproducible(j *Job, t *task, won vote, verdict trust.Verdict) (result *wire.Result, notice string) {
@@ -216,7 +235,7 @@ func (c *Core) irreproducible(j *Job, t *task, won vote, verdict trust.Verdict) 
 	} else {
 		notice = j.notice("more tasks are not reproducible; 'peergrid tasks' marks them")
 	}
-	if j.guestless() && j.Spec.AllowGuests {
+	if j.guestless() {
 		j.notice("guests get no more of this job, since their results cannot be checked; --verify off takes them on trust")
 	}
 	return result, notice

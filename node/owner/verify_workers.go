@@ -175,11 +175,10 @@ func (c *Core) checkFor(a *account, q *queue) *task {
 	}
 	for _, position := range q.ready[:min(len(q.ready), window)] {
 		t := j.tasks[position]
-		fresh := func(other *account) bool {
-			return !slices.ContainsFunc(t.votes, func(v vote) bool { return v.by == other && !v.Mixed })
+		another := func(other *account) bool {
+			return other.rank == trust.Member && !t.hasVoteOf(other) && c.present(j, other)
 		}
-		another := func(other *account) bool { return other.rank == trust.Member && fresh(other) && c.present(j, other) }
-		if a.rankFor(t) >= q.kind.need && (fresh(a) || q.kind.again && a.rank == trust.Member && !slices.ContainsFunc(j.roll, another)) {
+		if a.rankFor(t) >= q.kind.need && (!t.hasVoteOf(a) || q.kind.again && a.rank == trust.Member && !slices.ContainsFunc(j.roll, another)) {
 			return t
 		}
 	}
@@ -264,11 +263,11 @@ func (c *Core) lower(now time.Duration, j *Job) {
 		case q.kind.need > trust.Related && (!q.kind.disputed || q.kind.again):
 			c.settleFor(j, min(j.best, q.kind.need-1))
 			return
-		case !j.few:
+		case !j.few || q.kind.disputed:
 			j.few = true
 			c.settleFor(j, j.best)
 			return
-		case !q.kind.disputed:
+		default:
 			j.notice("results wait for another node to check them; lend a core here, or cancel the job and retry it with --verify off")
 		}
 	}

@@ -68,9 +68,6 @@ func (l Lies) Apply(r *wire.Result, run Run) {
 	}
 }
 
-// Result is Apply for a node that colludes.
-func (l Lies) Result(r *wire.Result, draw float64) { l.Apply(r, Run{Draw: draw}) }
-
 // Report falsifies a report of evidence, or leaves it.
 func (l Lies) Report(r *wire.Report) {
 	if l.Opinions {
