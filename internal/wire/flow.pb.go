@@ -36,6 +36,8 @@ type FlowPart struct {
 	Reused int32 `protobuf:"varint,4,opt,name=reused,proto3" json:"reused,omitempty"`
 	// A step's tasks could not be worked out, or were stopped.
 	Broken bool `protobuf:"varint,5,opt,name=broken,proto3" json:"broken,omitempty"`
+	// Some of its results may rest on guests.
+	Guests bool `protobuf:"varint,11,opt,name=guests,proto3" json:"guests,omitempty"`
 	// The rest is set in a step's record.
 	Step    string `protobuf:"bytes,6,opt,name=step,proto3" json:"step,omitempty"`
 	OnOwner bool   `protobuf:"varint,7,opt,name=on_owner,json=onOwner,proto3" json:"on_owner,omitempty"`
@@ -110,6 +112,13 @@ func (x *FlowPart) GetReused() int32 {
 func (x *FlowPart) GetBroken() bool {
 	if x != nil {
 		return x.Broken
+	}
+	return false
+}
+
+func (x *FlowPart) GetGuests() bool {
+	if x != nil {
+		return x.Guests
 	}
 	return false
 }
@@ -260,14 +269,15 @@ var File_internal_wire_flow_proto protoreflect.FileDescriptor
 
 const file_internal_wire_flow_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/flow.proto\x12\rpeergrid.wire\"\xda\x02\n" +
+	"\x18internal/wire/flow.proto\x12\rpeergrid.wire\"\xf2\x02\n" +
 	"\bFlowPart\x12\x14\n" +
 	"\x05fresh\x18\x01 \x01(\bR\x05fresh\x12\x1f\n" +
 	"\vreads_index\x18\x02 \x01(\bR\n" +
 	"readsIndex\x12;\n" +
 	"\x06limits\x18\x03 \x03(\v2#.peergrid.wire.FlowPart.LimitsEntryR\x06limits\x12\x16\n" +
 	"\x06reused\x18\x04 \x01(\x05R\x06reused\x12\x16\n" +
-	"\x06broken\x18\x05 \x01(\bR\x06broken\x12\x12\n" +
+	"\x06broken\x18\x05 \x01(\bR\x06broken\x12\x16\n" +
+	"\x06guests\x18\v \x01(\bR\x06guests\x12\x12\n" +
 	"\x04step\x18\x06 \x01(\tR\x04step\x12\x19\n" +
 	"\bon_owner\x18\a \x01(\bR\aonOwner\x12\x14\n" +
 	"\x05final\x18\b \x01(\bR\x05final\x12\x12\n" +

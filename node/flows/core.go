@@ -78,8 +78,8 @@ type Core struct {
 type Effects struct {
 	// Withdraw are tasks that are out, and whose results are no longer wanted.
 	Withdraw []Ref
-	// Closed are steps whose tasks are no longer known.
-	Closed []int32
+	// Closed are steps whose tasks are no longer known, with the number that they had.
+	Closed []Ref
 }
 
 // NewCore starts a flow with no step open.
@@ -185,6 +185,7 @@ func (c *Core) Restore(step int32, states []byte) {
 	for task, state := range states {
 		n.states[task] = min(State(state), Failed)
 		n.counts[n.states[task]]++
+		c.total[n.states[task]]++
 	}
 }
 
@@ -290,6 +291,13 @@ func (c *Core) Finish(r Ref, to State, same bool) {
 	}
 }
 
+// Retract takes back the result of a task that is done. The task has then Failed, or is Waiting to run again.
+func (c *Core) Retract(r Ref, to State) {
+	c.reset(r)
+	c.set(r, to)
+	c.consider(r)
+}
+
 func (c *Core) endRemake(r Ref) {
 	waiters := c.remakes[r].waiters
 	delete(c.remakes, r)
@@ -332,8 +340,8 @@ func (c *Core) close(step int32) {
 		c.reset(Ref{step, task})
 	}
 	c.total[Waiting] -= len(n.states)
+	c.effects.Closed = append(c.effects.Closed, Ref{step, int32(len(n.states))})
 	n.open, n.states, n.queue, n.counts = false, nil, nil, Counts{}
-	c.effects.Closed = append(c.effects.Closed, step)
 	for _, next := range slices.Concat(n.chained, n.barred) {
 		c.close(next)
 	}

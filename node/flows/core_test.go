@@ -23,6 +23,7 @@ type world struct {
 	out map[Ref]uint64
 	// fickle tasks come out differently each time, and doomed ones fail.
 	fickle, doomed map[Ref]bool
+	retracts       bool
 	runs           int
 }
 
@@ -102,6 +103,12 @@ func (w *world) pick(among []Ref) Ref {
 	return among[w.random.IntN(len(among))]
 }
 
+func (w *world) withdraw() {
+	for _, withdrawn := range w.Effects().Withdraw {
+		delete(w.out, withdrawn)
+	}
+}
+
 // play runs the flow to its end, and loses so many files on the way.
 func (w *world) play(losses int) {
 	for w.start(); len(w.out) > 0; w.start() {
@@ -111,6 +118,12 @@ func (w *world) play(losses int) {
 		if parents := w.parents(r); losses > 0 && len(parents) > 0 && w.random.IntN(3) == 0 {
 			losses, w.lost[w.pick(parents)] = losses-1, true
 			w.Return(r)
+			continue
+		}
+		if w.retracts && w.random.IntN(8) == 0 && len(w.parents(r)) > 0 && losses > 0 {
+			w.out[r], losses = from, losses-1
+			w.Retract(w.pick(w.parents(r)), Waiting)
+			w.withdraw()
 			continue
 		}
 		next, state := product{from, from}, Done
@@ -123,9 +136,7 @@ func (w *world) play(losses int) {
 		same := w.made[r] == next
 		w.made[r], w.lost[r] = next, false
 		w.Finish(r, state, same)
-		for _, withdrawn := range w.Effects().Withdraw {
-			delete(w.out, withdrawn)
-		}
+		w.withdraw()
 	}
 	if !w.Over() {
 		w.Fatal("nothing is out, and the flow is not over")
@@ -163,6 +174,7 @@ func (w *world) check() {
 func TestResultsBelongTogether(t *testing.T) {
 	for seed := range uint64(3000) {
 		w := newWorld(t, seed, 0.3, 0.05*float64(seed%2))
+		w.retracts = true
 		w.play(int(seed % 9))
 		w.check()
 	}

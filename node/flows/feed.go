@@ -248,25 +248,30 @@ func (r *run) finish(ref Ref, stored *wire.TaskRecord) {
 func (r *run) undo() {
 	effects := r.core.Effects()
 	for _, ref := range effects.Withdraw {
-		st := r.steps[ref.Step]
-		if _, fed := st.fed[ref.Task]; !fed {
-			continue
-		}
-		// A task that has a result could still be run again to check it, so there the whole job starts over.
-		if st.unfeed(ref.Task); st.limits.Retractable() {
-			r.stop(st)
-		} else {
-			r.owner.Withdraw(st.id, ref.Task)
-		}
-		r.core.Touch(st.number)
-		r.withdrew = true
+		r.withdraw(r.steps[ref.Step], ref.Task)
 	}
-	for _, number := range effects.Closed {
-		st := r.steps[number]
+	for _, closed := range effects.Closed {
+		st := r.steps[closed.Step]
 		r.stop(st)
-		r.record.Tasks -= int32(st.spec.Count() - st.planned)
+		r.record.Tasks -= closed.Task - int32(st.planned)
 		st.spec, st.common, st.fault = nil, nil, ""
 	}
+}
+
+// withdraw takes a task back from the owner, and reports whether it had it.
+func (r *run) withdraw(st *step, position int32) bool {
+	if _, fed := st.fed[position]; !fed {
+		return false
+	}
+	// The checks of a job's results are bound up with each other, so such a job starts over from what it has stored.
+	if st.unfeed(position); st.limits.Verifies() {
+		r.stop(st)
+	} else {
+		r.owner.Withdraw(st.id, position)
+	}
+	r.core.Touch(st.number)
+	r.withdrew = true
+	return true
 }
 
 // stop ends a step's job, and puts its tasks back in the queue.

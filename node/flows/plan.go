@@ -21,7 +21,7 @@ type step struct {
 	*flow.Step
 	number int32
 	// id is its job's.
-	id string
+	id      string
 	summary string
 	// shared are the uploaded files of every task, and own those of certain tasks.
 	shared  []*wire.Input

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/store"
@@ -37,6 +38,8 @@ type run struct {
 	jobs      map[*step]bool
 	expecting []int32
 	decided   []decided
+	// caught are guests whose results have yet to be withdrawn.
+	caught  []peer.ID
 	waiting []chan struct{}
 	// withdrew says that results which are no longer wanted may be on their way to the disk.
 	withdrew bool
@@ -58,6 +61,7 @@ type news struct {
 	results []*wire.TaskRecord
 	ended   []*wire.JobRecord
 	lost    []owner.Lost
+	caught  []peer.ID
 	// waiting are closed once the rest has been acted on.
 	waiting []chan struct{}
 }
@@ -85,7 +89,7 @@ func (r *run) hear() {
 	n := r.inbox.news
 	r.inbox.news = news{}
 	r.inbox.Unlock()
-	r.waiting = append(r.waiting, n.waiting...)
+	r.waiting, r.caught = append(r.waiting, n.waiting...), append(r.caught, n.caught...)
 	for _, stored := range n.results {
 		r.takeResult(stored)
 	}
@@ -113,12 +117,8 @@ func (r *run) takeResult(stored *wire.TaskRecord) {
 
 func (r *run) takeLoss(lost owner.Lost) {
 	st := r.stepOf(lost.Job)
-	r.lose(lost.Blobs)
-	if _, ok := st.fed[lost.Task]; ok {
-		r.owner.Withdraw(st.id, lost.Task)
-		st.unfeed(lost.Task)
+	if r.lose(lost.Blobs); r.withdraw(st, lost.Task) {
 		r.core.Return(Ref{st.number, lost.Task})
-		r.withdrew = true
 	}
 }
 
@@ -178,9 +178,18 @@ func (r *run) turn() (more bool, err error) {
 	if err := r.settle(); err != nil {
 		return false, err
 	}
+	if r.hear(); len(r.caught) > 0 {
+		if err := r.retract(r.caught, Waiting); err != nil {
+			return false, err
+		}
+		r.caught = nil
+	}
 	// A task is prepared only once no result of it can be stored behind the run's back.
-	for r.hear(); r.withdrew; r.drain() {
+	for ; r.withdrew; r.drain() {
 		r.withdrew = false
+	}
+	if err := r.settle(); err != nil {
+		return false, err
 	}
 	for _, number := range r.expecting {
 		r.core.Touch(number)
@@ -203,10 +212,10 @@ func (r *run) turn() (more bool, err error) {
 	// What a step expects may have changed with these.
 	more = len(r.decided) > 0
 	err = r.settle()
-	return more || r.withdrew || len(r.core.due) > 0, err
+	return more || r.withdrew || len(r.core.due)+len(r.caught) > 0, err
 }
 
-func (r *run) over() bool { return r.core.Over() && len(r.jobs) == 0 }
+func (r *run) over() bool { return r.core.Over() && len(r.jobs)+len(r.caught) == 0 }
 
 // drive runs the flow until it is over or cancelled, or until ctx ends with the node.
 func (r *run) drive(ctx context.Context, trouble func(error)) {
@@ -246,13 +255,18 @@ func (r *run) end() error {
 		}
 		r.drain()
 	}
+	return r.save(time.Now().UnixNano(), r.wanted.Err() != nil)
+}
+
+// save stores the flow as having ended.
+func (r *run) save(at int64, cancelled bool) error {
 	record, end, whole := r.snapshot(), new(wire.FlowEnd), true
 	for _, st := range r.steps {
 		n := &r.core.steps[st.number]
 		end.Steps = append(end.Steps, &wire.StepEnd{Open: n.open, Tasks: r.core.Saved(st.number), Fault: r.faultOf(st)})
 		whole = whole && n.done()
 	}
-	record.FinishedUnixNano, record.Cancelled = time.Now().UnixNano(), !whole && r.wanted.Err() != nil
+	record.FinishedUnixNano, record.Cancelled = at, !whole && cancelled
 	record.Flow.Broken = !whole && !record.Cancelled
 	err := r.owner.SaveFlow(record, end)
 	if err == nil {
@@ -264,9 +278,7 @@ func (r *run) end() error {
 // snapshot is the flow's record with its present counts.
 func (r *run) snapshot() *wire.JobRecord {
 	record, total := proto.CloneOf(r.record), r.core.total
-	if record.FinishedUnixNano == 0 {
-		record.Done, record.Failed, record.Flow.Reused = int32(total.Done()), int32(total[Failed]), int32(total[Reused])
-	}
+	record.Done, record.Failed, record.Flow.Reused = int32(total.Done()), int32(total[Failed]), int32(total[Reused])
 	return record
 }
 

@@ -46,6 +46,7 @@ func New(o *owner.Service, db *store.Store, versions *wire.Versions, ad func() *
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.forget = time.AfterFunc(readLife, func() { s.remember(nil) })
 	o.OnCommit(s.committed)
+	o.OnCaught(s.retract)
 	o.OnLost(func(lost owner.Lost) { s.tell(lost.Job, func(n *news) { n.lost = append(n.lost, lost) }) })
 	records, err := o.Records()
 	if err != nil {
@@ -161,7 +162,7 @@ func (s *Service) newRun(record *wire.JobRecord, p *plan) *run {
 	r.wanted, r.cancel = context.WithCancel(s.ctx)
 	record.Tasks = 0
 	for _, st := range p.steps {
-		record.Tasks += int32(st.planned)
+		record.Tasks, record.Flow.Guests = record.Tasks+int32(st.planned), record.Flow.Guests || st.limits.Retractable()
 	}
 	return r
 }

@@ -3,6 +3,8 @@ package owner
 import (
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
@@ -27,6 +29,9 @@ type Step struct {
 
 // OnCommit has f told, in order, of each commit that is on disk. Call it before Start. f must not call the service.
 func (s *Service) OnCommit(f func(*Commit)) { s.onCommit = f }
+
+// OnCaught has f told of the workers that have been caught forging results, to withdraw those in flows. Call it before Start.
+func (s *Service) OnCaught(f func([]peer.ID) error) { s.onCaught = f }
 
 // AddStep starts a step's job with no task fed. The last job of that id must have been reported as ended.
 func (s *Service) AddStep(step Step) error {

@@ -41,6 +41,7 @@ type Service struct {
 	// committing keeps commits in order, and onCommit is told of each that is on disk.
 	committing sync.Mutex
 	onCommit   func(*Commit)
+	onCaught   func([]peer.ID) error
 
 	mu      sync.Mutex
 	core    *Core
@@ -67,7 +68,8 @@ type line struct {
 func New(dir, name string, host *overlay.Host, db *store.Store, versions *wire.Versions, opinions Opinions, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		host: host, db: db, dir: dir, name: name, versions: versions, log: log, born: time.Now(), unsaved: make(chan struct{}, 1), busy: make(chan struct{}, 1),
-		toSuper: func(*wire.FromMember) {}, onCommit: func(*Commit) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
+		onCommit: func(*Commit) {}, onCaught: func([]peer.ID) error { return nil },
+		toSuper: func(*wire.FromMember) {}, lines: map[peer.ID]*line{}, changed: map[string]chan struct{}{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.core = NewCore(host.ID(), opinions, func(worker peer.ID, shelf string) *wire.Signed { return host.Grant(worker, jobShelf+shelf, grantLife) })
