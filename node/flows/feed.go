@@ -234,8 +234,8 @@ func (r *run) finish(ref Ref, stored *wire.TaskRecord) {
 		r.found(result.Outputs)
 		st.remakes[ref.Task]++
 		same, st.fickle = bytes.Equal(digestFiles(before.Outputs), digestFiles(result.Outputs)), st.fickle || st.remakes[ref.Task] >= maxRemakes
-		if r.notice("the files of step %s were lost with a worker, and were made again", st.Name); !same {
-			r.notice("step %s wrote other files the second time, so the tasks that had used the first ran again", st.Name)
+		if r.notice("files that steps pass on were lost with a worker, and the tasks that wrote them ran again"); !same {
+			r.notice("some came out differently the second time, so the tasks that had used the first ran again too")
 		}
 	}
 	delete(st.before, ref.Task)
