@@ -50,6 +50,11 @@ type Config struct {
 	// MaxIntake caps the cores that such a grid gives to other grids.
 	MaxIntake *int
 
+	// Metrics is HOST:PORT, on which to serve /metrics, /healthz and /readyz. Without it nothing listens.
+	Metrics string
+	// SaveCaps, if set, makes a change of the caps through the API last. The change is refused if it fails.
+	SaveCaps func(from, to Lending) error
+
 	Log *slog.Logger
 	// NoSocket leaves out the Unix socket, for a program that uses Node.API alone.
 	NoSocket bool
