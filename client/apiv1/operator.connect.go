@@ -44,6 +44,9 @@ const (
 	OperatorServiceEventsProcedure = "/peergrid.api.v1.OperatorService/Events"
 	// OperatorServiceDrainProcedure is the fully-qualified name of the OperatorService's Drain RPC.
 	OperatorServiceDrainProcedure = "/peergrid.api.v1.OperatorService/Drain"
+	// OperatorServiceGetDrainingProcedure is the fully-qualified name of the OperatorService's
+	// GetDraining RPC.
+	OperatorServiceGetDrainingProcedure = "/peergrid.api.v1.OperatorService/GetDraining"
 	// OperatorServiceBackupProcedure is the fully-qualified name of the OperatorService's Backup RPC.
 	OperatorServiceBackupProcedure = "/peergrid.api.v1.OperatorService/Backup"
 	// OperatorServiceInvitesProcedure is the fully-qualified name of the OperatorService's Invites RPC.
@@ -59,8 +62,9 @@ type OperatorServiceClient interface {
 	GetHealth(context.Context, *emptypb.Empty) (*Health, error)
 	// Events sends what has happened since the node started, oldest first.
 	Events(context.Context, *EventsRequest) (*connect.ServerStreamForClient[EventList], error)
-	// Drain hands over the grid and takes no new tasks, until NodeService.Resume. It returns at once, and may be repeated.
+	// Drain hands over the grid and takes no new tasks, until NodeService.Resume. It returns at once.
 	Drain(context.Context, *emptypb.Empty) (*Draining, error)
+	GetDraining(context.Context, *emptypb.Empty) (*Draining, error)
 	// Backup sends an archive of the node, which holds its private key.
 	Backup(context.Context, *emptypb.Empty) (*connect.ServerStreamForClient[BackupPart], error)
 	// Invites lists the invites that this node made, and those that present members joined by.
@@ -108,6 +112,12 @@ func NewOperatorServiceClient(httpClient connect.HTTPClient, baseURL string, opt
 			connect.WithSchema(operatorServiceMethods.ByName("Drain")),
 			connect.WithClientOptions(opts...),
 		),
+		getDraining: connect.NewClient[emptypb.Empty, Draining](
+			httpClient,
+			baseURL+OperatorServiceGetDrainingProcedure,
+			connect.WithSchema(operatorServiceMethods.ByName("GetDraining")),
+			connect.WithClientOptions(opts...),
+		),
 		backup: connect.NewClient[emptypb.Empty, BackupPart](
 			httpClient,
 			baseURL+OperatorServiceBackupProcedure,
@@ -125,13 +135,14 @@ func NewOperatorServiceClient(httpClient connect.HTTPClient, baseURL string, opt
 
 // operatorServiceClient implements OperatorServiceClient.
 type operatorServiceClient struct {
-	getCaps   *connect.Client[emptypb.Empty, Caps]
-	setCaps   *connect.Client[Caps, Caps]
-	getHealth *connect.Client[emptypb.Empty, Health]
-	events    *connect.Client[EventsRequest, EventList]
-	drain     *connect.Client[emptypb.Empty, Draining]
-	backup    *connect.Client[emptypb.Empty, BackupPart]
-	invites   *connect.Client[emptypb.Empty, InviteList]
+	getCaps     *connect.Client[emptypb.Empty, Caps]
+	setCaps     *connect.Client[Caps, Caps]
+	getHealth   *connect.Client[emptypb.Empty, Health]
+	events      *connect.Client[EventsRequest, EventList]
+	drain       *connect.Client[emptypb.Empty, Draining]
+	getDraining *connect.Client[emptypb.Empty, Draining]
+	backup      *connect.Client[emptypb.Empty, BackupPart]
+	invites     *connect.Client[emptypb.Empty, InviteList]
 }
 
 // GetCaps calls peergrid.api.v1.OperatorService.GetCaps.
@@ -175,6 +186,15 @@ func (c *operatorServiceClient) Drain(ctx context.Context, req *emptypb.Empty) (
 	return nil, err
 }
 
+// GetDraining calls peergrid.api.v1.OperatorService.GetDraining.
+func (c *operatorServiceClient) GetDraining(ctx context.Context, req *emptypb.Empty) (*Draining, error) {
+	response, err := c.getDraining.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Backup calls peergrid.api.v1.OperatorService.Backup.
 func (c *operatorServiceClient) Backup(ctx context.Context, req *emptypb.Empty) (*connect.ServerStreamForClient[BackupPart], error) {
 	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
@@ -198,8 +218,9 @@ type OperatorServiceHandler interface {
 	GetHealth(context.Context, *emptypb.Empty) (*Health, error)
 	// Events sends what has happened since the node started, oldest first.
 	Events(context.Context, *EventsRequest, *connect.ServerStream[EventList]) error
-	// Drain hands over the grid and takes no new tasks, until NodeService.Resume. It returns at once, and may be repeated.
+	// Drain hands over the grid and takes no new tasks, until NodeService.Resume. It returns at once.
 	Drain(context.Context, *emptypb.Empty) (*Draining, error)
+	GetDraining(context.Context, *emptypb.Empty) (*Draining, error)
 	// Backup sends an archive of the node, which holds its private key.
 	Backup(context.Context, *emptypb.Empty, *connect.ServerStream[BackupPart]) error
 	// Invites lists the invites that this node made, and those that present members joined by.
@@ -243,6 +264,12 @@ func NewOperatorServiceHandler(svc OperatorServiceHandler, opts ...connect.Handl
 		connect.WithSchema(operatorServiceMethods.ByName("Drain")),
 		connect.WithHandlerOptions(opts...),
 	)
+	operatorServiceGetDrainingHandler := connect.NewUnaryHandlerSimple(
+		OperatorServiceGetDrainingProcedure,
+		svc.GetDraining,
+		connect.WithSchema(operatorServiceMethods.ByName("GetDraining")),
+		connect.WithHandlerOptions(opts...),
+	)
 	operatorServiceBackupHandler := connect.NewServerStreamHandlerSimple(
 		OperatorServiceBackupProcedure,
 		svc.Backup,
@@ -267,6 +294,8 @@ func NewOperatorServiceHandler(svc OperatorServiceHandler, opts ...connect.Handl
 			operatorServiceEventsHandler.ServeHTTP(w, r)
 		case OperatorServiceDrainProcedure:
 			operatorServiceDrainHandler.ServeHTTP(w, r)
+		case OperatorServiceGetDrainingProcedure:
+			operatorServiceGetDrainingHandler.ServeHTTP(w, r)
 		case OperatorServiceBackupProcedure:
 			operatorServiceBackupHandler.ServeHTTP(w, r)
 		case OperatorServiceInvitesProcedure:
@@ -298,6 +327,10 @@ func (UnimplementedOperatorServiceHandler) Events(context.Context, *EventsReques
 
 func (UnimplementedOperatorServiceHandler) Drain(context.Context, *emptypb.Empty) (*Draining, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.OperatorService.Drain is not implemented"))
+}
+
+func (UnimplementedOperatorServiceHandler) GetDraining(context.Context, *emptypb.Empty) (*Draining, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("peergrid.api.v1.OperatorService.GetDraining is not implemented"))
 }
 
 func (UnimplementedOperatorServiceHandler) Backup(context.Context, *emptypb.Empty, *connect.ServerStream[BackupPart]) error {

@@ -401,7 +401,9 @@ type Draining struct {
 	// The members that it still leads. It is above 0 for long only if none of them may lead.
 	Members int32 `protobuf:"varint,3,opt,name=members,proto3" json:"members,omitempty"`
 	// Another node stands by to lead them.
-	Standby       bool `protobuf:"varint,4,opt,name=standby,proto3" json:"standby,omitempty"`
+	Standby bool `protobuf:"varint,4,opt,name=standby,proto3" json:"standby,omitempty"`
+	// False once it has been resumed.
+	Drained       bool `protobuf:"varint,5,opt,name=drained,proto3" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,6 +462,13 @@ func (x *Draining) GetMembers() int32 {
 func (x *Draining) GetStandby() bool {
 	if x != nil {
 		return x.Standby
+	}
+	return false
+}
+
+func (x *Draining) GetDrained() bool {
+	if x != nil {
+		return x.Drained
 	}
 	return false
 }
@@ -687,12 +696,13 @@ const file_client_apiv1_operator_proto_rawDesc = "" +
 	"\adetails\x18\x05 \x03(\v2#.peergrid.api.v1.Event.DetailsEntryR\adetails\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"l\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
 	"\bDraining\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x18\n" +
 	"\amembers\x18\x03 \x01(\x05R\amembers\x12\x18\n" +
-	"\astandby\x18\x04 \x01(\bR\astandby\" \n" +
+	"\astandby\x18\x04 \x01(\bR\astandby\x12\x18\n" +
+	"\adrained\x18\x05 \x01(\bR\adrained\" \n" +
 	"\n" +
 	"BackupPart\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"?\n" +
@@ -706,13 +716,14 @@ const file_client_apiv1_operator_proto_rawDesc = "" +
 	"\x04made\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04made\x124\n" +
 	"\aexpires\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x16\n" +
 	"\x06public\x18\x06 \x01(\bR\x06public\x12\x14\n" +
-	"\x05nodes\x18\a \x03(\tR\x05nodes2\xc7\x03\n" +
+	"\x05nodes\x18\a \x03(\tR\x05nodes2\x89\x04\n" +
 	"\x0fOperatorService\x128\n" +
 	"\aGetCaps\x12\x16.google.protobuf.Empty\x1a\x15.peergrid.api.v1.Caps\x127\n" +
 	"\aSetCaps\x12\x15.peergrid.api.v1.Caps\x1a\x15.peergrid.api.v1.Caps\x12<\n" +
 	"\tGetHealth\x12\x16.google.protobuf.Empty\x1a\x17.peergrid.api.v1.Health\x12F\n" +
 	"\x06Events\x12\x1e.peergrid.api.v1.EventsRequest\x1a\x1a.peergrid.api.v1.EventList0\x01\x12:\n" +
-	"\x05Drain\x12\x16.google.protobuf.Empty\x1a\x19.peergrid.api.v1.Draining\x12?\n" +
+	"\x05Drain\x12\x16.google.protobuf.Empty\x1a\x19.peergrid.api.v1.Draining\x12@\n" +
+	"\vGetDraining\x12\x16.google.protobuf.Empty\x1a\x19.peergrid.api.v1.Draining\x12?\n" +
 	"\x06Backup\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.BackupPart0\x01\x12>\n" +
 	"\aInvites\x12\x16.google.protobuf.Empty\x1a\x1b.peergrid.api.v1.InviteListB+Z)github.com/peergrid/peergrid/client/apiv1b\x06proto3"
 
@@ -755,17 +766,19 @@ var file_client_apiv1_operator_proto_depIdxs = []int32{
 	11, // 8: peergrid.api.v1.OperatorService.GetHealth:input_type -> google.protobuf.Empty
 	2,  // 9: peergrid.api.v1.OperatorService.Events:input_type -> peergrid.api.v1.EventsRequest
 	11, // 10: peergrid.api.v1.OperatorService.Drain:input_type -> google.protobuf.Empty
-	11, // 11: peergrid.api.v1.OperatorService.Backup:input_type -> google.protobuf.Empty
-	11, // 12: peergrid.api.v1.OperatorService.Invites:input_type -> google.protobuf.Empty
-	0,  // 13: peergrid.api.v1.OperatorService.GetCaps:output_type -> peergrid.api.v1.Caps
-	0,  // 14: peergrid.api.v1.OperatorService.SetCaps:output_type -> peergrid.api.v1.Caps
-	1,  // 15: peergrid.api.v1.OperatorService.GetHealth:output_type -> peergrid.api.v1.Health
-	3,  // 16: peergrid.api.v1.OperatorService.Events:output_type -> peergrid.api.v1.EventList
-	5,  // 17: peergrid.api.v1.OperatorService.Drain:output_type -> peergrid.api.v1.Draining
-	6,  // 18: peergrid.api.v1.OperatorService.Backup:output_type -> peergrid.api.v1.BackupPart
-	7,  // 19: peergrid.api.v1.OperatorService.Invites:output_type -> peergrid.api.v1.InviteList
-	13, // [13:20] is the sub-list for method output_type
-	6,  // [6:13] is the sub-list for method input_type
+	11, // 11: peergrid.api.v1.OperatorService.GetDraining:input_type -> google.protobuf.Empty
+	11, // 12: peergrid.api.v1.OperatorService.Backup:input_type -> google.protobuf.Empty
+	11, // 13: peergrid.api.v1.OperatorService.Invites:input_type -> google.protobuf.Empty
+	0,  // 14: peergrid.api.v1.OperatorService.GetCaps:output_type -> peergrid.api.v1.Caps
+	0,  // 15: peergrid.api.v1.OperatorService.SetCaps:output_type -> peergrid.api.v1.Caps
+	1,  // 16: peergrid.api.v1.OperatorService.GetHealth:output_type -> peergrid.api.v1.Health
+	3,  // 17: peergrid.api.v1.OperatorService.Events:output_type -> peergrid.api.v1.EventList
+	5,  // 18: peergrid.api.v1.OperatorService.Drain:output_type -> peergrid.api.v1.Draining
+	5,  // 19: peergrid.api.v1.OperatorService.GetDraining:output_type -> peergrid.api.v1.Draining
+	6,  // 20: peergrid.api.v1.OperatorService.Backup:output_type -> peergrid.api.v1.BackupPart
+	7,  // 21: peergrid.api.v1.OperatorService.Invites:output_type -> peergrid.api.v1.InviteList
+	14, // [14:22] is the sub-list for method output_type
+	6,  // [6:14] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
