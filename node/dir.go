@@ -13,6 +13,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/libp2p/go-libp2p/core/crypto"
 
+	"github.com/peergrid/peergrid/discovery/ontology"
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 )
@@ -45,7 +46,7 @@ func PrepareDir(dir string) error {
 	}
 	if !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == lockFile }) {
 		for _, e := range entries {
-			if !slices.Contains([]string{ConfigFile, LogFile, "lost+found"}, e.Name()) {
+			if !slices.Contains([]string{ConfigFile, LogFile, ontology.File, "lost+found"}, e.Name()) {
 				return &ConfigError{fmt.Errorf("%s holds other files, such as %s: give the node an empty directory", dir, e.Name())}
 			}
 		}

@@ -33,15 +33,23 @@ type console struct {
 func newConsole(stdout, stderr io.Writer) *console {
 	c := &console{rawStderr: stderr, width: terminalWidth(stderr)}
 	c.stdout, c.stderr = stdout, consoleWriter{c, stderr}
-	if terminalWidth(stdout) > 0 {
-		c.stdout = consoleWriter{c, stdout}
+	if isTerminal(stderr) {
+		c.stderr = consoleWriter{c, &guard{to: stderr}}
+	}
+	if isTerminal(stdout) {
+		c.stdout = consoleWriter{c, &guard{to: stdout}}
 	}
 	return c
 }
 
-func terminalWidth(w io.Writer) int {
+func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
-	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func terminalWidth(w io.Writer) int {
+	file, _ := w.(*os.File)
+	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
 		return 0
 	}
 	if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
@@ -107,7 +115,7 @@ func (c *console) progress(done, total int64, label string) {
 		c.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(io.Discard), progressbar.OptionSetWidth(20),
 			progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionSetRenderBlankState(true))
 	}
-	c.bar.Describe(label)
+	c.bar.Describe(printable(label))
 	_ = c.bar.Set64(done) // it writes nowhere
 	c.drawSoon()
 }

@@ -4,14 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node"
 )
 
@@ -30,7 +33,7 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	f := &settingsFile{path: filepath.Join(dir, node.ConfigFile)}
 	var err error
 	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "PEERGRID_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		variable := variableOf(flag.Name)
 		values := []string{os.Getenv(variable)}
 		if _, repeatable := flag.Value.(pflag.SliceValue); repeatable && flag.Name != "hours" {
 			values = strings.Split(values[0], ",")
@@ -59,6 +62,9 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	if f.mapping().Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("%s: write one setting on each line, as in 'cpus: 4'", f.path)
 	}
+	if len(f.mapping().Content) == 0 {
+		f.mapping().Style = 0 // It was written as {}, and is to grow a line at a time.
+	}
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(f.mapping().Content, 2) {
 		where, flag := fmt.Sprintf("%s:%d", f.path, pair[0].Line), flags.Lookup(flagName(pair[0]))
@@ -75,6 +81,10 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 		seen[flag.Name] = true
 	}
 	return f, nil
+}
+
+func variableOf(flag string) string {
+	return "PEERGRID_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 func flagName(key *yaml.Node) string {
@@ -126,7 +136,6 @@ func (f *settingsFile) save() error {
 	if len(f.given) == 0 {
 		return nil
 	}
-	m := f.mapping()
 	for _, flag := range f.given {
 		value := &yaml.Node{Kind: yaml.ScalarNode}
 		if value.Value = flag.Value.String(); flag.Value.Type() == "string" {
@@ -137,15 +146,28 @@ func (f *settingsFile) save() error {
 				return err
 			}
 		}
-		at := 0
-		for at < len(m.Content) && flagName(m.Content[at]) != flag.Name {
-			at += 2
-		}
-		if at == len(m.Content) {
-			m.Content = append(m.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: flag.Name}, value)
-		}
-		value.LineComment, m.Content[at+1] = m.Content[at+1].LineComment, value
+		f.put(flag.Name, value)
 	}
+	return f.write()
+}
+
+// put changes a setting, or with nil removes it.
+func (f *settingsFile) put(name string, value *yaml.Node) {
+	m, at := f.mapping(), 0
+	for at < len(m.Content) && flagName(m.Content[at]) != name {
+		at += 2
+	}
+	if at == len(m.Content) {
+		m.Content = append(m.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: name}, new(yaml.Node))
+	}
+	if value == nil {
+		m.Content = slices.Delete(m.Content, at, at+2)
+		return
+	}
+	value.LineComment, m.Content[at+1] = m.Content[at+1].LineComment, value
+}
+
+func (f *settingsFile) write() error {
 	data, err := yaml.Marshal(&f.document)
 	if err == nil {
 		err = os.WriteFile(f.path+".new", data, 0o600)
@@ -154,4 +176,55 @@ func (f *settingsFile) save() error {
 		return err
 	}
 	return os.Rename(f.path+".new", f.path)
+}
+
+// caps gives the settings that the API can change, as the file has them. Those at their defaults are left out.
+func caps(l node.Lending) map[string]any {
+	values := map[string]any{}
+	for name, n := range map[string]*int{"cpus": l.CPUs, "gpus": l.GPUs} {
+		if n != nil {
+			values[name] = *n
+		}
+	}
+	for name, size := range map[string]job.Size{"memory": l.Memory, "disk": l.Disk, "bandwidth": l.Bandwidth} {
+		var rounded job.Size
+		if size != 0 && rounded.Set(size.String()) == nil && rounded == size {
+			values[name] = size.String()
+		} else if size != 0 {
+			values[name] = fmt.Sprintf("%dB", int64(size))
+		}
+	}
+	for name, on := range map[string]bool{"when-idle": l.WhenIdle, "on-battery": l.OnBattery} {
+		if on {
+			values[name] = true
+		}
+	}
+	if len(l.Hours) > 0 {
+		values["hours"] = l.Hours
+	}
+	return values
+}
+
+// saveCaps writes a change of the caps into config.yaml.
+func (a *app) saveCaps(from, to node.Lending) error {
+	f, err := loadSettings(newNodeFlags().FlagSet, a.dir)
+	if err != nil {
+		return err
+	}
+	before, after := caps(from), caps(to)
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after))) {
+		switch value := new(yaml.Node); {
+		case reflect.DeepEqual(before[name], after[name]):
+		case os.Getenv(variableOf(name)) != "":
+			return fmt.Errorf("%s is set by the variable %s, which wins over config.yaml: start the node without it", name, variableOf(name))
+		case after[name] == nil:
+			f.put(name, nil)
+		default:
+			if err := value.Encode(after[name]); err != nil {
+				return err
+			}
+			f.put(name, value)
+		}
+	}
+	return f.write()
 }

@@ -16,9 +16,10 @@ import (
 
 func statusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "status",
-		Short: "Show this node's place in the network and what it lends",
-		Args:  operands,
+		Use:     "status",
+		Short:   "Show this node's place in the network and what it lends",
+		Example: "  peergrid status\n  peergrid status --json",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := a.client().Node.Status(cmd.Context(), nil)
 			if err != nil {
@@ -94,10 +95,11 @@ func (a *app) printStatus(s *apiv1.NodeStatus) error {
 
 func pauseCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "pause",
-		Short: "Stop lending, and free the processor at once",
-		Long:  "Stop lending until 'peergrid resume', also across restarts. Running tasks are frozen, and move to other nodes if the pause lasts.",
-		Args:  operands,
+		Use:     "pause",
+		Short:   "Stop lending, and free the processor at once",
+		Long:    "Stop lending until 'peergrid resume', also across restarts. Running tasks are frozen, and move to other nodes if the pause lasts.",
+		Example: "  peergrid pause\n  peergrid resume",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := a.client().Node.Pause(cmd.Context(), nil)
 			if err != nil {
@@ -110,9 +112,10 @@ func pauseCommand(a *app) *cobra.Command {
 
 func resumeCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "resume",
-		Short: "Lend again after a pause",
-		Args:  operands,
+		Use:     "resume",
+		Short:   "Lend again after a pause or a drain",
+		Example: "  peergrid resume",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := a.client().Node.Resume(cmd.Context(), nil)
 			if err != nil {
@@ -127,10 +130,11 @@ const downPatience = 2 * time.Minute
 
 func downCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "down",
-		Short: "Stop this node",
-		Long:  "Hand over this node's duties and stop it. Its jobs stay on disk, and go on at the next 'peergrid up'.",
-		Args:  operands,
+		Use:     "down",
+		Short:   "Stop this node",
+		Long:    "Hand over this node's duties and stop it. Its jobs stay on disk, and go on at the next 'peergrid up'.",
+		Example: "  peergrid down\n  peergrid drain && peergrid down   # lets running tasks end first",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), downPatience)
 			defer cancel()
@@ -154,10 +158,11 @@ func downCommand(a *app) *cobra.Command {
 
 func doctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Check this node, and say how to fix what is wrong",
-		Long:  "Check this node, and say how to fix what is wrong. The exit status is 1 if a check failed.",
-		Args:  operands,
+		Use:     "doctor",
+		Short:   "Check this node, and say how to fix what is wrong",
+		Long:    "Check this node, and say how to fix what is wrong. The exit status is 1 if a check failed.",
+		Example: "  peergrid doctor",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			list, err := a.client().Node.Doctor(cmd.Context(), nil)
 			if err != nil {

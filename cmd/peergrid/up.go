@@ -144,7 +144,7 @@ func (a *app) startNode(ctx context.Context, flags *nodeFlags) (*node.Node, erro
 	if err != nil {
 		return nil, exitError{exitUsage, err}
 	}
-	cfg.Dir, cfg.Join = a.dir, os.Getenv(joinVariable)
+	cfg.Dir, cfg.Join, cfg.SaveCaps = a.dir, os.Getenv(joinVariable), a.saveCaps
 	cfg.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: flags.logLevel}))
 	n, err := node.Start(ctx, cfg)
 	if err != nil {
