@@ -189,7 +189,7 @@ func (l *lane) get(piece []*want) error {
 
 // try asks one peer for what is left of a piece, and notes how it did.
 func (l *lane) try(t *tap, from *wire.Contact, piece []*want, ask *wire.Fetch) (referrals []*wire.Contact, got int64, err error) {
-	l.fetch.mu.Lock()
+	l.mu.Lock()
 	s := l.standingLocked(from.Peer())
 	s.busy++
 	terms := tapTerms{shelf: l.shelf, window: s.window, leastWindow: minWindow / int64(l.lanes)}
@@ -198,7 +198,7 @@ func (l *lane) try(t *tap, from *wire.Contact, piece []*want, ask *wire.Fetch) (
 	} else if l.permit.hashes != nil {
 		terms.grace, terms.floor = longestWait+stallTimeout, leastKeptRate
 	}
-	l.fetch.mu.Unlock()
+	l.mu.Unlock()
 
 	for _, w := range piece {
 		if w.small() {
@@ -217,8 +217,8 @@ func (l *lane) try(t *tap, from *wire.Contact, piece []*want, ask *wire.Fetch) (
 		t.close()
 	}
 
-	l.fetch.mu.Lock()
-	defer l.fetch.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	s.busy, s.window = s.busy-1, t.window
 	seconds := max(time.Since(began).Seconds(), 1e-6)
 	if rate := float64(t.got) / seconds; t.got >= minWindow {

@@ -209,6 +209,7 @@ func TestBadHoldersNeitherStallNorCorruptAFetch(t *testing.T) {
 			d := depots(t, 3)
 			blobs := d[0].stock(6*wire.MinChunk + 1)
 			sure(t, d[1].fetch(t.Context(), d[0], true, blobs))
+			sure(t, d[2].Connect(t.Context(), d[1].Contact()))
 			turn(d[1], blobs[0])
 			// The slow one alone would take over an hour.
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
@@ -274,6 +275,7 @@ func TestACapHoldsForWhatIsPassedOn(t *testing.T) {
 	d := depots(t, 3)
 	blobs := d[0].stock(2 * wire.MinChunk)
 	sure(t, d[1].fetch(t.Context(), d[0], true, blobs))
+	sure(t, d[2].Connect(t.Context(), d[1].Contact()))
 	const limit = 2 << 20
 	d[1].shelf.Pace.SetLimit(limit)
 	began := time.Now()

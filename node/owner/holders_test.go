@@ -61,8 +61,9 @@ func (s *fedStep) feed(files ...*wire.File) *wire.Class {
 	return s.Effects(0).Demand.Classes[0]
 }
 
-func (s *fedStep) offer(class *wire.Class, to *wire.Contact, count int32) *wire.Assignment {
-	allocation := s.key.Sign(&wire.Allocation{Owner: []byte(s.key.ID), Worker: to.Id, Count: count})
+// offer allocates two tasks to a worker.
+func (s *fedStep) offer(class *wire.Class, to *wire.Contact) *wire.Assignment {
+	allocation := s.key.Sign(&wire.Allocation{Owner: []byte(s.key.ID), Worker: to.Id, Count: 2})
 	s.Offers(0, []*wire.Offer{{Allocation: allocation, Class: class.Id, Worker: to}})
 	return s.Effects(0).Send[to.Peer()].Assignments[0]
 }
@@ -79,7 +80,7 @@ func TestTasksGoWhereTheirInputsAre(t *testing.T) {
 	if want := []peer.ID{s.a.Peer(), s.b.Peer()}; !slices.Equal(wire.PeerIDs(class.Cached), want) || class.SharedBytes != 3<<18 || class.TaskBytes != 1<<18 {
 		t.Errorf("the demand is %v", class)
 	}
-	as := s.offer(class, s.b, 2)
+	as := s.offer(class, s.b)
 	if as.Tasks[0].Position != 3 || as.Tasks[1].Position != 0 {
 		t.Fatalf("the holder of task 3's input got %v", as.Tasks)
 	}
@@ -98,7 +99,7 @@ func TestALostInputCostsNoRetryAndBarsNobody(t *testing.T) {
 	s := newFedStep(t)
 	files := []*wire.File{heldFile("0", s.a), heldFile("1", s.a)}
 	class := s.feed(files...)
-	for i, task := range s.offer(class, s.b, 2).Tasks {
+	for i, task := range s.offer(class, s.b).Tasks {
 		s.answer(s.b, task, &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Whereabouts: &wire.Whereabouts{Lost: [][]byte{files[i].Blob.Hash}}})
 	}
 	if len(s.rescues) != 2 || s.job.queues[0].waiting() != 0 || len(s.job.barred(0)) > 0 {
@@ -108,7 +109,7 @@ func TestALostInputCostsNoRetryAndBarsNobody(t *testing.T) {
 	if s.rescued(s.rescues[0], nil, false) || !s.rescued(s.rescues[1], s.rescues[1].blobs, false) {
 		t.Error("the wrong task is lost")
 	}
-	as := s.offer(class, s.b, 2)
+	as := s.offer(class, s.b)
 	if again := as.Tasks[0]; len(as.Tasks) != 1 || again.Attempt != 1 || again.Inputs[0].Blob.Held() || !s.job.lent[string(files[0].Blob.Hash)] {
 		t.Errorf("the tasks that go on are %v", as.Tasks)
 	}
@@ -116,7 +117,7 @@ func TestALostInputCostsNoRetryAndBarsNobody(t *testing.T) {
 
 func TestAWorkerKeepsOnlyWhatItWasAskedTo(t *testing.T) {
 	s := newFedStep(t)
-	tasks := s.offer(s.feed(heldFile("0", nil), heldFile("1", nil)), s.a, 2).Tasks
+	tasks := s.offer(s.feed(heldFile("0", nil), heldFile("1", nil)), s.a).Tasks
 	kept, final, foisted, log := heldFile("work/x", s.a), heldFile("final/x", s.a), heldFile("work/y", s.b), heldFile("log", s.a).Blob
 	s.answer(s.a, tasks[0], &wire.Result{Outcome: wire.Outcome_OUTCOME_DONE, Stdout: log, Outputs: []*wire.File{kept, final, foisted}})
 	failed := heldFile("work/z", s.a)
