@@ -63,7 +63,8 @@ type reading struct {
 
 // peek is the next n words, in lower case.
 func (r *reading) peek(n int) string {
-	if n > len(r.words) || slices.Contains(r.words[:n], ",") {
+	// Names are looked up without their punctuation, which would swallow these.
+	if n > len(r.words) || n > 1 && strings.ContainsAny(strings.Join(r.words[:n], ""), ",<>=") {
 		return ""
 	}
 	return strings.ToLower(strings.Join(r.words[:n], " "))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -124,7 +125,7 @@ func (f *finder) prepare(hasWords bool) (err error) {
 	r.Ontology = f.ontology.Extension
 	if f.file != "" {
 		draft, err := job.Load(f.file)
-		if err != nil {
+		if err != nil && !errors.Is(err, job.ErrNoCommand) {
 			return err
 		}
 		r.Require, r.Rank = discovery.And(draft.Require, r.Require), cmp.Or(r.Rank, draft.Rank)

@@ -121,15 +121,15 @@ type Clause struct {
 	Rule string
 }
 
-// maxExpansions bounds the rules that one expression calls on, also by way of each other.
-const maxExpansions = 32
+// maxRuleDepth bounds a chain of rules that call on each other.
+const maxRuleDepth = 6
 
 // A quote inside a string is printed with a backslash, so this matches only a call.
 var ruleCall = regexp.MustCompile(`\bsuits\("([\w-]+)"\)`)
 
 // Expand replaces each suits("NAME") with what the rule stands for.
 func (l *Language) Expand(text string, o *ontology.Ontology) (string, error) {
-	for range maxExpansions {
+	for range maxRuleDepth + 1 {
 		if !strings.Contains(text, "suits") {
 			return text, nil
 		}
@@ -137,17 +137,21 @@ func (l *Language) Expand(text string, o *ontology.Ontology) (string, error) {
 		if err == nil {
 			text, err = unparse(parsed.NativeRep().Expr(), parsed)
 		}
-		at := ruleCall.FindStringSubmatchIndex(text)
-		if err != nil || at == nil {
+		calls := ruleCall.FindAllStringSubmatchIndex(text, -1)
+		if err != nil || calls == nil {
 			return text, err
 		}
-		rule, err := o.Rule(text[at[2]:at[3]])
-		if err != nil {
-			return "", err
+		for _, at := range slices.Backward(calls) {
+			rule, err := o.Rule(text[at[2]:at[3]])
+			if err != nil {
+				return "", err
+			}
+			if text = text[:at[0]] + "(" + rule + "\n)" + text[at[1]:]; len(text) > MaxLength {
+				return "", fmt.Errorf("with its rules written out, the expression is over the limit of %d bytes", MaxLength)
+			}
 		}
-		text = text[:at[0]] + "(" + rule + "\n)" + text[at[1]:]
 	}
-	return "", fmt.Errorf("the expression calls on over the limit of %d rules; does a rule use itself?", maxExpansions)
+	return "", fmt.Errorf("rules call on each other over the limit of %d deep; does one use itself?", maxRuleDepth)
 }
 
 // Split gives an expression's clauses, with its rules expanded.

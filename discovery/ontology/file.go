@@ -11,7 +11,7 @@ import (
 )
 
 // File is the name of the network's own file in a node's directory.
-const File = "ontology.yaml"
+const File = job.OntologyFile
 
 // Load is the shipped ontology, extended by a file.
 func Load(name string) (*Ontology, error) {

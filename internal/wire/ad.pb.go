@@ -774,8 +774,10 @@ type Summary struct {
 	// Of its workers, on average.
 	Speed float64 `protobuf:"fixed64,13,opt,name=speed,proto3" json:"speed,omitempty"`
 	// How many bits of the super-peer's id pick the shard of each bucket that it is listed in.
-	ShardBits     uint32   `protobuf:"varint,14,opt,name=shard_bits,json=shardBits,proto3" json:"shard_bits,omitempty"`
-	Digest        []*Facts `protobuf:"bytes,15,rep,name=digest,proto3" json:"digest,omitempty"`
+	ShardBits uint32   `protobuf:"varint,14,opt,name=shard_bits,json=shardBits,proto3" json:"shard_bits,omitempty"`
+	Digest    []*Facts `protobuf:"bytes,15,rep,name=digest,proto3" json:"digest,omitempty"`
+	// The super-peers whose grids have just taken this one's tasks.
+	Helpers       [][]byte `protobuf:"bytes,20,rep,name=helpers,proto3" json:"helpers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +913,13 @@ func (x *Summary) GetShardBits() uint32 {
 func (x *Summary) GetDigest() []*Facts {
 	if x != nil {
 		return x.Digest
+	}
+	return nil
+}
+
+func (x *Summary) GetHelpers() [][]byte {
+	if x != nil {
+		return x.Helpers
 	}
 	return nil
 }
@@ -2000,7 +2009,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\fallow_guests\x18\x10 \x01(\bR\vallowGuests\x12\x14\n" +
 	"\x05level\x18\x11 \x01(\x05R\x05level\x12\x19\n" +
 	"\bon_owner\x18\x12 \x01(\bR\aonOwner\x12\x1a\n" +
-	"\bontology\x18\x13 \x01(\tR\bontology\"\xe3\x03\n" +
+	"\bontology\x18\x13 \x01(\tR\bontology\"\xfd\x03\n" +
 	"\aSummary\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04grid\x18\x02 \x01(\tR\x04grid\x12\x14\n" +
@@ -2020,7 +2029,8 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x05speed\x18\r \x01(\x01R\x05speed\x12\x1d\n" +
 	"\n" +
 	"shard_bits\x18\x0e \x01(\rR\tshardBits\x12,\n" +
-	"\x06digest\x18\x0f \x03(\v2\x14.peergrid.wire.FactsR\x06digest\"7\n" +
+	"\x06digest\x18\x0f \x03(\v2\x14.peergrid.wire.FactsR\x06digest\x12\x18\n" +
+	"\ahelpers\x18\x14 \x03(\fR\ahelpers\"7\n" +
 	"\x05Facts\x12\x16\n" +
 	"\x06column\x18\x01 \x01(\tR\x06column\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\tR\x06values\"\x1a\n" +

@@ -48,6 +48,7 @@ func (c *Core) Summary(now time.Duration) *discovery.Summary {
 		Members: int32(len(c.members)), MaxMembers: int32(c.cfg.MaxMembers), Buckets: c.listed().allBuckets(), Speed: 1,
 		ShardBits: discovery.ShardBits(len(c.known)), Digest: c.index.Digest(),
 	}
+	s.Helpers = c.helpers(now)
 	var speeds float64
 	for _, m := range c.listed().workers {
 		ad := c.index.Ad(m.id)

@@ -28,7 +28,7 @@ const (
 	memberCopies, hubCopies = 6.7, 1.45
 )
 
-// kind sorts traffic. Those from scheduling on are caused by users; the rest is background.
+// kind sorts traffic. Those from scheduling on are caused by jobs; the rest is background.
 type kind int
 
 const (
@@ -42,11 +42,10 @@ const (
 	scheduling
 	offloads
 	tasks
-	searches
 	kinds
 )
 
-var kindNames = [kinds]string{"heartbeat", "upkeep", "membership", "seek", "exchange", "dht", "gossip", "schedule", "offload", "task", "search"}
+var kindNames = [kinds]string{"heartbeat", "upkeep", "membership", "seek", "exchange", "dht", "gossip", "schedule", "offload", "task"}
 
 // gauge sums a count over time.
 type gauge struct {
