@@ -135,7 +135,7 @@ func (c *Candidate) State() string {
 	switch {
 	case c.Ad.Failed:
 		return "failed"
-	case c.Ad.Paused || c.Ad.Closed != "" || c.Ad.GetLends().GetCpus() == 0:
+	case c.Ad.Paused || c.Ad.Draining || c.Ad.Closed != "" || c.Ad.GetLends().GetCpus() == 0:
 		return "paused"
 	case c.Ad.Overloaded:
 		return "overloaded"

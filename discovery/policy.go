@@ -126,6 +126,8 @@ func SetClock(p *wire.Policy, now time.Time) {
 // Refusal says why a worker will not run the query's tasks for an owner, or may not, or returns "".
 func (q *Query) Refusal(worker, owner peer.ID, ad *wire.Ad) string {
 	switch {
+	case ad.Draining && !ad.Paused:
+		return "it is drained"
 	case ad.Paused:
 		return "it is paused"
 	case q.needs.OnOwner && worker != owner:

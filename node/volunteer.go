@@ -41,7 +41,7 @@ type volunteer struct {
 	crowded time.Time
 	// bandwidth is as it was measured.
 	bandwidth int64
-	notes           []string
+	notes     []string
 }
 
 func (n *Node) openVolunteer(ctx context.Context) error {
@@ -149,6 +149,7 @@ func (n *Node) lend() {
 	battery := v.battery
 	v.mu.Unlock()
 	n.parts.Member.SetFitness(l.Ad.Lends, battery)
+	n.standAside(l.Ad)
 	n.parts.Worker.Lend(l)
 }
 

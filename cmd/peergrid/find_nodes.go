@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -90,7 +91,7 @@ func (n shownNode) row(ranked bool) []any {
 		number("memory", bytes), number("disk", bytes), text("gpus"), number("speed", decimal), number("trust", decimal), labels, text("id"),
 	}
 	if ranked {
-		row = slices.Insert(row, 1, any(number("rank", func(n float64) string { return fmt.Sprintf("%.4g", n) })))
+		row = slices.Insert(row, 1, any(number("rank", showRank)))
 	}
 	return row
 }
@@ -149,4 +150,12 @@ func (f *finder) printEvent(event string, n *apiv1.Node) error {
 	}
 	_, err := fmt.Fprintln(f.stdout, printable(line))
 	return err
+}
+
+// showRank shows nothing for a node that lacks what the rank asks about.
+func showRank(rank float64) string {
+	if rank <= -math.MaxFloat32 {
+		return ""
+	}
+	return fmt.Sprintf("%.4g", rank)
 }

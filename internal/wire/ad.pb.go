@@ -110,6 +110,8 @@ type Ad struct {
 	Closed string `protobuf:"bytes,12,opt,name=closed,proto3" json:"closed,omitempty"`
 	// It runs nothing, its own jobs neither.
 	Paused bool `protobuf:"varint,13,opt,name=paused,proto3" json:"paused,omitempty"`
+	// It takes no new tasks, its own neither, and lets those that run end.
+	Draining bool `protobuf:"varint,40,opt,name=draining,proto3" json:"draining,omitempty"`
 	// If any are listed, the only other nodes that it serves.
 	Serves [][]byte `protobuf:"bytes,14,rep,name=serves,proto3" json:"serves,omitempty"`
 	// The runtimes that it offers others. Its own jobs may also be native.
@@ -255,6 +257,13 @@ func (x *Ad) GetClosed() string {
 func (x *Ad) GetPaused() bool {
 	if x != nil {
 		return x.Paused
+	}
+	return false
+}
+
+func (x *Ad) GetDraining() bool {
+	if x != nil {
+		return x.Draining
 	}
 	return false
 }
@@ -1937,7 +1946,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\x95\a\n" +
+	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\xb1\a\n" +
 	"\x02Ad\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1952,7 +1961,8 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	" \x01(\fR\bprograms\x12\x18\n" +
 	"\asandbox\x18\v \x01(\tR\asandbox\x12\x16\n" +
 	"\x06closed\x18\f \x01(\tR\x06closed\x12\x16\n" +
-	"\x06paused\x18\r \x01(\bR\x06paused\x12\x16\n" +
+	"\x06paused\x18\r \x01(\bR\x06paused\x12\x1a\n" +
+	"\bdraining\x18( \x01(\bR\bdraining\x12\x16\n" +
 	"\x06serves\x18\x0e \x03(\fR\x06serves\x12\x1a\n" +
 	"\bruntimes\x18\x0f \x03(\tR\bruntimes\x12\x18\n" +
 	"\anetwork\x18\x10 \x01(\tR\anetwork\x12,\n" +

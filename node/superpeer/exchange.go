@@ -190,13 +190,15 @@ func (s *Service) offload(t *term, o *Offload) {
 		}
 		t.Offloaded(s.now(), o, answer)
 	})
+	s.announceOffload(true, o.To.Peer(), answer)
 	s.hearOf(t, []*wire.Signed{answer.Summary})
 }
 
-func (s *Service) serveOffload(_ context.Context, _ peer.ID, ask *wire.Offload) (answer *wire.Offloaded, err error) {
+func (s *Service) serveOffload(_ context.Context, from peer.ID, ask *wire.Offload) (answer *wire.Offloaded, err error) {
 	err = s.with(func(t *term) {
 		s.flushLocked(t)
 		answer = t.TakeIn(s.now(), ask)
 	})
+	s.announceOffload(false, from, answer)
 	return answer, err
 }

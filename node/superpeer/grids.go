@@ -23,11 +23,11 @@ const (
 // otherGrid is what a super-peer knows of another.
 type otherGrid struct {
 	*discovery.Summary
-	id       peer.ID
+	id peer.ID
 	// heard is when there was last news of it, and met when that came from the grid itself.
-	heard, met    time.Duration
-	rtt      time.Duration
-	failures int
+	heard, met time.Duration
+	rtt        time.Duration
+	failures   int
 	// asked counts the offloads under way, and served is when one last got anything.
 	asked  int
 	served *time.Duration
@@ -55,7 +55,7 @@ func (c *Core) Summary(now time.Duration) *discovery.Summary {
 		lent := ad.GetLends().GetCpus()
 		s.Cpus += lent
 		s.BusyCpus += min(lent, cores(m.load.GetRunning()))
-		if ad.GetClosed() == "" {
+		if ad.GetClosed() == "" && !ad.GetDraining() {
 			s.SpareCpus += max(0, lent-m.booked())
 		}
 		speeds += float64(lent) * ad.GetSpeed()
@@ -245,7 +245,7 @@ func (c *Core) Partners() []*discovery.Summary {
 type Listing struct {
 	pause             time.Duration
 	listed            []string
-	shardBits uint32
+	shardBits         uint32
 	published, looked time.Duration
 }
 
