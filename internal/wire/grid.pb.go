@@ -243,6 +243,7 @@ type Class struct {
 	Paces []*Pace `protobuf:"bytes,13,rep,name=paces,proto3" json:"paces,omitempty"`
 	// If set, the tasks are copies of some that are running. They get only idle workers that would end them within so many seconds.
 	Within        float64 `protobuf:"fixed64,14,opt,name=within,proto3" json:"within,omitempty"`
+	Wish          *Wish   `protobuf:"bytes,15,opt,name=wish,proto3" json:"wish,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,6 +374,13 @@ func (x *Class) GetWithin() float64 {
 		return x.Within
 	}
 	return 0
+}
+
+func (x *Class) GetWish() *Wish {
+	if x != nil {
+		return x.Wish
+	}
+	return nil
 }
 
 type Pace struct {
@@ -822,9 +830,11 @@ func (x *Window) GetUntil() float64 {
 
 // Use is the cores that an owner's tasks have held on a worker, as a mean that forgets.
 type Use struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Owner         []byte                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
-	Cores         float64                `protobuf:"fixed64,2,opt,name=cores,proto3" json:"cores,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner []byte                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Cores float64                `protobuf:"fixed64,2,opt,name=cores,proto3" json:"cores,omitempty"`
+	// From 0 to 1: how much larger a share the owner has here, for having served this worker's user.
+	Favour        float64 `protobuf:"fixed64,3,opt,name=favour,proto3" json:"favour,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -869,6 +879,13 @@ func (x *Use) GetOwner() []byte {
 func (x *Use) GetCores() float64 {
 	if x != nil {
 		return x.Cores
+	}
+	return 0
+}
+
+func (x *Use) GetFavour() float64 {
+	if x != nil {
+		return x.Favour
 	}
 	return 0
 }
@@ -1408,7 +1425,7 @@ var File_internal_wire_grid_proto protoreflect.FileDescriptor
 
 const file_internal_wire_grid_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"\x8d\x03\n" +
+	"\x18internal/wire/grid.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x1ainternal/wire/ledger.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"\x8d\x03\n" +
 	"\x04Card\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x120\n" +
 	"\acontact\x18\x02 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12\x12\n" +
@@ -1424,7 +1441,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
 	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
 	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
-	"\brests_on\x18\r \x03(\fR\arestsOn\"\xa1\x03\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"\xca\x03\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -1441,7 +1458,8 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\astarved\x18\v \x01(\bR\astarved\x12\x18\n" +
 	"\aurgency\x18\f \x01(\x01R\aurgency\x12)\n" +
 	"\x05paces\x18\r \x03(\v2\x13.peergrid.wire.PaceR\x05paces\x12\x16\n" +
-	"\x06within\x18\x0e \x01(\x01R\x06within\"8\n" +
+	"\x06within\x18\x0e \x01(\x01R\x06within\x12'\n" +
+	"\x04wish\x18\x0f \x01(\v2\x13.peergrid.wire.WishR\x04wish\"8\n" +
 	"\x04Pace\x12\x16\n" +
 	"\x06worker\x18\x01 \x01(\fR\x06worker\x12\x18\n" +
 	"\aseconds\x18\x02 \x01(\x01R\aseconds\"u\n" +
@@ -1479,10 +1497,11 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\x06Window\x126\n" +
 	"\tresources\x18\x01 \x01(\v2\x18.peergrid.wire.ResourcesR\tresources\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x01R\x04from\x12\x14\n" +
-	"\x05until\x18\x03 \x01(\x01R\x05until\"1\n" +
+	"\x05until\x18\x03 \x01(\x01R\x05until\"I\n" +
 	"\x03Use\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\fR\x05owner\x12\x14\n" +
-	"\x05cores\x18\x02 \x01(\x01R\x05cores\"\xd5\x01\n" +
+	"\x05cores\x18\x02 \x01(\x01R\x05cores\x12\x16\n" +
+	"\x06favour\x18\x03 \x01(\x01R\x06favour\"\xd5\x01\n" +
 	"\x04Load\x120\n" +
 	"\arunning\x18\x01 \x03(\v2\x16.peergrid.wire.BookingR\arunning\x12.\n" +
 	"\x06queued\x18\x02 \x03(\v2\x16.peergrid.wire.BookingR\x06queued\x12\x12\n" +
@@ -1568,8 +1587,9 @@ var file_internal_wire_grid_proto_goTypes = []any{
 	(*Contact)(nil),    // 19: peergrid.wire.Contact
 	(*Needs)(nil),      // 20: peergrid.wire.Needs
 	(*Rating)(nil),     // 21: peergrid.wire.Rating
-	(*Resources)(nil),  // 22: peergrid.wire.Resources
-	(*Signed)(nil),     // 23: peergrid.wire.Signed
+	(*Wish)(nil),       // 22: peergrid.wire.Wish
+	(*Resources)(nil),  // 23: peergrid.wire.Resources
+	(*Signed)(nil),     // 24: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
 	18, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
@@ -1578,36 +1598,37 @@ var file_internal_wire_grid_proto_depIdxs = []int32{
 	20, // 3: peergrid.wire.Class.needs:type_name -> peergrid.wire.Needs
 	21, // 4: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
 	3,  // 5: peergrid.wire.Class.paces:type_name -> peergrid.wire.Pace
-	2,  // 6: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	22, // 7: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	23, // 8: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	19, // 9: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	22, // 10: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	22, // 11: peergrid.wire.Window.resources:type_name -> peergrid.wire.Resources
-	7,  // 12: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	7,  // 13: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	8,  // 14: peergrid.wire.Load.reserved:type_name -> peergrid.wire.Window
-	9,  // 15: peergrid.wire.Load.use:type_name -> peergrid.wire.Use
-	23, // 16: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	23, // 17: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	10, // 18: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	4,  // 19: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	23, // 20: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	23, // 21: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	23, // 22: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	12, // 23: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	6,  // 24: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	13, // 25: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	23, // 26: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	2,  // 27: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	6,  // 28: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	23, // 29: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	19, // 30: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	22, // 6: peergrid.wire.Class.wish:type_name -> peergrid.wire.Wish
+	2,  // 7: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	23, // 8: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	24, // 9: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	19, // 10: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	23, // 11: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	23, // 12: peergrid.wire.Window.resources:type_name -> peergrid.wire.Resources
+	7,  // 13: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	7,  // 14: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	8,  // 15: peergrid.wire.Load.reserved:type_name -> peergrid.wire.Window
+	9,  // 16: peergrid.wire.Load.use:type_name -> peergrid.wire.Use
+	24, // 17: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	24, // 18: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	10, // 19: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	4,  // 20: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	24, // 21: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	24, // 22: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	24, // 23: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	12, // 24: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	6,  // 25: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	13, // 26: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	24, // 27: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	2,  // 28: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	6,  // 29: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	24, // 30: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	19, // 31: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }
@@ -1616,6 +1637,7 @@ func file_internal_wire_grid_proto_init() {
 		return
 	}
 	file_internal_wire_ad_proto_init()
+	file_internal_wire_ledger_proto_init()
 	file_internal_wire_overlay_proto_init()
 	file_internal_wire_trust_proto_init()
 	type x struct{}

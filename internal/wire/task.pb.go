@@ -564,9 +564,11 @@ type Assignment struct {
 	Sources    *Sources               `protobuf:"bytes,6,opt,name=sources,proto3" json:"sources,omitempty"`
 	Part       int32                  `protobuf:"varint,7,opt,name=part,proto3" json:"part,omitempty"`
 	// In place of an allocation, the tasks run inside a reservation or are a gang's. Each is then expected to take so many seconds.
-	Reservation   string  `protobuf:"bytes,8,opt,name=reservation,proto3" json:"reservation,omitempty"`
-	Muster        *Muster `protobuf:"bytes,9,opt,name=muster,proto3" json:"muster,omitempty"`
-	Seconds       float64 `protobuf:"fixed64,10,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Reservation string  `protobuf:"bytes,8,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Muster      *Muster `protobuf:"bytes,9,opt,name=muster,proto3" json:"muster,omitempty"`
+	Seconds     float64 `protobuf:"fixed64,10,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	// The first time on a link, and when it changes.
+	Contract      *Signed `protobuf:"bytes,11,opt,name=contract,proto3" json:"contract,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -669,6 +671,13 @@ func (x *Assignment) GetSeconds() float64 {
 		return x.Seconds
 	}
 	return 0
+}
+
+func (x *Assignment) GetContract() *Signed {
+	if x != nil {
+		return x.Contract
+	}
+	return nil
 }
 
 type FromOwner struct {
@@ -1050,7 +1059,12 @@ type FromWorker struct {
 	Contact  *Contact    `protobuf:"bytes,5,opt,name=contact,proto3" json:"contact,omitempty"`
 	Reserved []*Reserved `protobuf:"bytes,6,rep,name=reserved,proto3" json:"reserved,omitempty"`
 	// The turns for which it holds room for all that it was sent, or answers a roll call.
-	Mustered      []uint64 `protobuf:"varint,7,rep,packed,name=mustered,proto3" json:"mustered,omitempty"`
+	Mustered []uint64 `protobuf:"varint,7,rep,packed,name=mustered,proto3" json:"mustered,omitempty"`
+	// On a new link, and when they change: what it asks, and the cores that it lends.
+	Tariff *Tariff `protobuf:"bytes,8,opt,name=tariff,proto3" json:"tariff,omitempty"`
+	Cpus   int32   `protobuf:"varint,9,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// Contracts that it has signed too.
+	Contracts     []*Signed `protobuf:"bytes,10,rep,name=contracts,proto3" json:"contracts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1130,6 +1144,27 @@ func (x *FromWorker) GetReserved() []*Reserved {
 func (x *FromWorker) GetMustered() []uint64 {
 	if x != nil {
 		return x.Mustered
+	}
+	return nil
+}
+
+func (x *FromWorker) GetTariff() *Tariff {
+	if x != nil {
+		return x.Tariff
+	}
+	return nil
+}
+
+func (x *FromWorker) GetCpus() int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *FromWorker) GetContracts() []*Signed {
+	if x != nil {
+		return x.Contracts
 	}
 	return nil
 }
@@ -1744,10 +1779,14 @@ func (x *KeptResult) GetKeptSeconds() int64 {
 
 // Given is what a worker has done for other nodes.
 type Given struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tasks         int64                  `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
-	CpuSeconds    float64                `protobuf:"fixed64,2,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
-	CoreSeconds   float64                `protobuf:"fixed64,3,opt,name=core_seconds,json=coreSeconds,proto3" json:"core_seconds,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Tasks       int64                  `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	CpuSeconds  float64                `protobuf:"fixed64,2,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
+	CoreSeconds float64                `protobuf:"fixed64,3,opt,name=core_seconds,json=coreSeconds,proto3" json:"core_seconds,omitempty"`
+	// Its record, and the seconds of its life that the availability rests on, up to a date.
+	Record        *Record `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
+	SpanSeconds   float64 `protobuf:"fixed64,5,opt,name=span_seconds,json=spanSeconds,proto3" json:"span_seconds,omitempty"`
+	UntilUnixNano int64   `protobuf:"varint,6,opt,name=until_unix_nano,json=untilUnixNano,proto3" json:"until_unix_nano,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1803,11 +1842,32 @@ func (x *Given) GetCoreSeconds() float64 {
 	return 0
 }
 
+func (x *Given) GetRecord() *Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Given) GetSpanSeconds() float64 {
+	if x != nil {
+		return x.SpanSeconds
+	}
+	return 0
+}
+
+func (x *Given) GetUntilUnixNano() int64 {
+	if x != nil {
+		return x.UntilUnixNano
+	}
+	return 0
+}
+
 var File_internal_wire_task_proto protoreflect.FileDescriptor
 
 const file_internal_wire_task_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x18internal/wire/flow.proto\x1a\x1binternal/wire/overlay.proto\x1a\x1binternal/wire/reserve.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
+	"\x18internal/wire/task.proto\x12\rpeergrid.wire\x1a\x16internal/wire/ad.proto\x1a\x18internal/wire/blob.proto\x1a\x18internal/wire/flow.proto\x1a\x1ainternal/wire/ledger.proto\x1a\x1binternal/wire/overlay.proto\x1a\x1binternal/wire/reserve.proto\x1a\x19internal/wire/trust.proto\"\x99\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12,\n" +
@@ -1854,7 +1914,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"checkpoint\x12@\n" +
 	"\x10checkpoint_grant\x18\t \x01(\v2\x15.peergrid.wire.SignedR\x0fcheckpointGrant\x12\x10\n" +
 	"\x03key\x18\n" +
-	" \x01(\fR\x03key\"\xf4\x02\n" +
+	" \x01(\fR\x03key\"\xa7\x03\n" +
 	"\n" +
 	"Assignment\x125\n" +
 	"\n" +
@@ -1869,7 +1929,8 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\vreservation\x18\b \x01(\tR\vreservation\x12-\n" +
 	"\x06muster\x18\t \x01(\v2\x15.peergrid.wire.MusterR\x06muster\x12\x18\n" +
 	"\aseconds\x18\n" +
-	" \x01(\x01R\aseconds\"\x9a\x03\n" +
+	" \x01(\x01R\aseconds\x121\n" +
+	"\bcontract\x18\v \x01(\v2\x15.peergrid.wire.SignedR\bcontract\"\x9a\x03\n" +
 	"\tFromOwner\x120\n" +
 	"\acontact\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x12*\n" +
 	"\x05terms\x18\x02 \x03(\v2\x14.peergrid.wire.TermsR\x05terms\x12;\n" +
@@ -1909,7 +1970,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
 	"\freservations\x18\x04 \x03(\tR\freservations\x12\x18\n" +
-	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xbe\x02\n" +
+	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xb6\x03\n" +
 	"\n" +
 	"FromWorker\x120\n" +
 	"\aholding\x18\x01 \x01(\v2\x16.peergrid.wire.HoldingR\aholding\x120\n" +
@@ -1918,7 +1979,11 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\aleaving\x18\x04 \x01(\bR\aleaving\x120\n" +
 	"\acontact\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\acontact\x123\n" +
 	"\breserved\x18\x06 \x03(\v2\x17.peergrid.wire.ReservedR\breserved\x12\x1a\n" +
-	"\bmustered\x18\a \x03(\x04R\bmustered\"h\n" +
+	"\bmustered\x18\a \x03(\x04R\bmustered\x12-\n" +
+	"\x06tariff\x18\b \x01(\v2\x15.peergrid.wire.TariffR\x06tariff\x12\x12\n" +
+	"\x04cpus\x18\t \x01(\x05R\x04cpus\x123\n" +
+	"\tcontracts\x18\n" +
+	" \x03(\v2\x15.peergrid.wire.SignedR\tcontracts\"h\n" +
 	"\x04Tail\x120\n" +
 	"\aattempt\x18\x01 \x01(\v2\x16.peergrid.wire.AttemptR\aattempt\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\x03R\x06stdout\x12\x16\n" +
@@ -1974,12 +2039,15 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"KeptResult\x12,\n" +
 	"\x05owner\x18\x01 \x01(\v2\x16.peergrid.wire.ContactR\x05owner\x12-\n" +
 	"\x06result\x18\x02 \x01(\v2\x15.peergrid.wire.ResultR\x06result\x12!\n" +
-	"\fkept_seconds\x18\x03 \x01(\x03R\vkeptSeconds\"a\n" +
+	"\fkept_seconds\x18\x03 \x01(\x03R\vkeptSeconds\"\xdb\x01\n" +
 	"\x05Given\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x1f\n" +
 	"\vcpu_seconds\x18\x02 \x01(\x01R\n" +
 	"cpuSeconds\x12!\n" +
-	"\fcore_seconds\x18\x03 \x01(\x01R\vcoreSeconds*\x9c\x01\n" +
+	"\fcore_seconds\x18\x03 \x01(\x01R\vcoreSeconds\x12-\n" +
+	"\x06record\x18\x04 \x01(\v2\x15.peergrid.wire.RecordR\x06record\x12!\n" +
+	"\fspan_seconds\x18\x05 \x01(\x01R\vspanSeconds\x12&\n" +
+	"\x0funtil_unix_nano\x18\x06 \x01(\x03R\runtilUnixNano*\x9c\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fOUTCOME_DONE\x10\x01\x12\x12\n" +
@@ -2034,9 +2102,11 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Launch)(nil),      // 27: peergrid.wire.Launch
 	(*Whereabouts)(nil), // 28: peergrid.wire.Whereabouts
 	(*Reserved)(nil),    // 29: peergrid.wire.Reserved
-	(*Version)(nil),     // 30: peergrid.wire.Version
-	(*FlowPart)(nil),    // 31: peergrid.wire.FlowPart
-	(*Check)(nil),       // 32: peergrid.wire.Check
+	(*Tariff)(nil),      // 30: peergrid.wire.Tariff
+	(*Version)(nil),     // 31: peergrid.wire.Version
+	(*FlowPart)(nil),    // 32: peergrid.wire.FlowPart
+	(*Check)(nil),       // 33: peergrid.wire.Check
+	(*Record)(nil),      // 34: peergrid.wire.Record
 }
 var file_internal_wire_task_proto_depIdxs = []int32{
 	19, // 0: peergrid.wire.File.blob:type_name -> peergrid.wire.Blob
@@ -2055,43 +2125,47 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	5,  // 13: peergrid.wire.Assignment.tasks:type_name -> peergrid.wire.Task
 	23, // 14: peergrid.wire.Assignment.sources:type_name -> peergrid.wire.Sources
 	24, // 15: peergrid.wire.Assignment.muster:type_name -> peergrid.wire.Muster
-	25, // 16: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
-	3,  // 17: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
-	6,  // 18: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
-	2,  // 19: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
-	26, // 20: peergrid.wire.FromOwner.reserve:type_name -> peergrid.wire.Reserve
-	27, // 21: peergrid.wire.FromOwner.launch:type_name -> peergrid.wire.Launch
-	2,  // 22: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
-	0,  // 23: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
-	19, // 24: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
-	19, // 25: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
-	1,  // 26: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
-	22, // 27: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
-	28, // 28: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
-	2,  // 29: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
-	2,  // 30: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
-	9,  // 31: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
-	2,  // 32: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
-	8,  // 33: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	25, // 34: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
-	29, // 35: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
-	2,  // 36: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	19, // 37: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	25, // 38: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	30, // 39: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	31, // 40: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
-	15, // 41: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 42: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 43: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 44: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	32, // 45: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
-	25, // 46: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 47: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	22, // 16: peergrid.wire.Assignment.contract:type_name -> peergrid.wire.Signed
+	25, // 17: peergrid.wire.FromOwner.contact:type_name -> peergrid.wire.Contact
+	3,  // 18: peergrid.wire.FromOwner.terms:type_name -> peergrid.wire.Terms
+	6,  // 19: peergrid.wire.FromOwner.assignments:type_name -> peergrid.wire.Assignment
+	2,  // 20: peergrid.wire.FromOwner.settled:type_name -> peergrid.wire.Attempt
+	26, // 21: peergrid.wire.FromOwner.reserve:type_name -> peergrid.wire.Reserve
+	27, // 22: peergrid.wire.FromOwner.launch:type_name -> peergrid.wire.Launch
+	2,  // 23: peergrid.wire.Result.attempt:type_name -> peergrid.wire.Attempt
+	0,  // 24: peergrid.wire.Result.outcome:type_name -> peergrid.wire.Outcome
+	19, // 25: peergrid.wire.Result.stdout:type_name -> peergrid.wire.Blob
+	19, // 26: peergrid.wire.Result.stderr:type_name -> peergrid.wire.Blob
+	1,  // 27: peergrid.wire.Result.outputs:type_name -> peergrid.wire.File
+	22, // 28: peergrid.wire.Result.grant:type_name -> peergrid.wire.Signed
+	28, // 29: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
+	2,  // 30: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
+	2,  // 31: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
+	9,  // 32: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
+	2,  // 33: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
+	8,  // 34: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
+	25, // 35: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	29, // 36: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
+	30, // 37: peergrid.wire.FromWorker.tariff:type_name -> peergrid.wire.Tariff
+	22, // 38: peergrid.wire.FromWorker.contracts:type_name -> peergrid.wire.Signed
+	2,  // 39: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 40: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	25, // 41: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	31, // 42: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	32, // 43: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
+	15, // 44: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 45: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 46: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 47: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	33, // 48: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	25, // 49: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 50: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	34, // 51: peergrid.wire.Given.record:type_name -> peergrid.wire.Record
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }
@@ -2102,6 +2176,7 @@ func file_internal_wire_task_proto_init() {
 	file_internal_wire_ad_proto_init()
 	file_internal_wire_blob_proto_init()
 	file_internal_wire_flow_proto_init()
+	file_internal_wire_ledger_proto_init()
 	file_internal_wire_overlay_proto_init()
 	file_internal_wire_reserve_proto_init()
 	file_internal_wire_trust_proto_init()

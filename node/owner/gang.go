@@ -315,7 +315,7 @@ func (j *Job) formGang() error {
 	if err != nil {
 		return err
 	}
-	j.gang = &gang{request: request, patience: firstPatience, results: map[*try]*wire.Result{}}
+	j.gang = &gang{request: request, number: 1, patience: firstPatience, results: map[*try]*wire.Result{}}
 	for i, part := range request.Parts {
 		part.Needs.Resources.Cpus = max(1, part.Needs.Resources.Cpus)
 		j.gang.partOf = append(j.gang.partOf, slices.Repeat([]int32{int32(i)}, part.Size())...)
