@@ -108,9 +108,9 @@ func endKey(flow string) string { return dataKey(flow) + "end" }
 // SaveFlow stores a flow's record and, if it has ended, how its steps stood.
 func (s *Service) SaveFlow(record *wire.JobRecord, end *wire.FlowEnd) error {
 	if end == nil {
-		return s.db.Write(recordOp(record))
+		return s.announce(record, s.db.Write(recordOp(record)))
 	}
-	err := s.db.Write(store.Op{Key: endKey(record.Id), Value: wire.Marshal(end)}, recordOp(record))
+	err := s.announce(record, s.db.Write(store.Op{Key: endKey(record.Id), Value: wire.Marshal(end)}, recordOp(record)))
 	if err == nil && record.Secrets {
 		err = s.wipeSecrets(record.Id)
 	}

@@ -294,6 +294,7 @@ func (s *Service) Flush() {
 		}
 	}
 	s.tidy(commit)
+	s.announceEnds(commit)
 	s.do(func() {
 		s.core.Committed(commit)
 		for _, r := range commit.Results {

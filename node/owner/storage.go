@@ -246,7 +246,7 @@ func (s *Service) Retry(id string, limits []byte) error {
 	record.Round, record.FinishedUnixNano, record.Cancelled = record.Round+1, 0, false
 	j, err := s.load(record)
 	if err == nil {
-		err = s.db.Write(recordOp(record))
+		err = s.announce(record, s.db.Write(recordOp(record)))
 	}
 	if err == nil {
 		s.do(func() { s.core.Add(time.Now(), j) })

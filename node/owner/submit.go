@@ -113,7 +113,7 @@ func (sub *Submission) Store(ops ...store.Op) (err error) {
 	if r.Body, err = sub.batch.Add(bytes.NewReader(data), int64(len(data)), nil); err != nil {
 		return err
 	}
-	return sub.batch.Commit(append(ops, store.Op{Key: trashKey + r.Id}, recordOp(r))...)
+	return sub.service.announce(r, sub.batch.Commit(append(ops, store.Op{Key: trashKey + r.Id}, recordOp(r))...))
 }
 
 func newBoundedJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job, error) {
