@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -57,11 +58,16 @@ func CompareVersions(a, b string) int {
 	return compareParts(suffixA, suffixB)
 }
 
+var digits = regexp.MustCompile(`\d+`)
+
+func sortable(part string) string {
+	return digits.ReplaceAllStringFunc(part, func(number string) string { return fmt.Sprintf("%064s", number) })
+}
+
 func compareParts(a, b string) int {
 	as, bs := strings.Split(a, "."), strings.Split(b, ".")
 	for i := range min(len(as), len(bs)) {
-		x, y := strings.TrimLeft(as[i], "0"), strings.TrimLeft(bs[i], "0")
-		if order := cmp.Or(cmp.Compare(len(x), len(y)), cmp.Compare(x, y)); order != 0 {
+		if order := cmp.Compare(sortable(as[i]), sortable(bs[i])); order != 0 {
 			return order
 		}
 	}

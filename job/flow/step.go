@@ -376,6 +376,8 @@ func (c *compiler) checkTargets(at place, d *job.Draft) {
 	}
 }
 
+var columnName = regexp.MustCompile(`\{[\pL\pN_ -]+\}`)
+
 // prepare gives the step its Spec. One without items of its own is prepared with those that it will have, or a sample of them.
 func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 	root := c.flow.Root(s)
@@ -383,7 +385,7 @@ func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 		d.SetItems(root.sampleItems(&d.Spec))
 	}
 	for _, in := range d.Inputs {
-		if root.Fan.Kind != Own && !d.Template(in.Source+in.Dest).Constant() {
+		if name := in.Source + " " + in.Dest; root.Fan.Kind != Own && (!d.Template(name).Constant() || columnName.MatchString(sc.params.fill(name).Text)) {
 			c.fail(at, "the input %s depends on items that are not known at submission; make the files a data node", in.Source)
 			return false
 		}
