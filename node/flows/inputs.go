@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -46,16 +47,46 @@ func pathsOf(files []*wire.File) []string {
 }
 
 // membersIn finds an input's members among what one task of its source wrote.
-func membersIn(in flow.Input, from *step, result *wire.Result) (members []member) {
+func membersIn(in flow.Input, from *step, result *wire.Result) (members []member, err error) {
 	position, paths := result.Attempt.Task, pathsOf(result.Outputs)
 	for _, m := range flow.Members(from.spec, from.Port(in.From.Port), int(position), paths) {
 		next := member{place: in.Place(from.spec, int(position), m.Name), maker: Ref{from.number, position}}
 		for _, at := range m.Files {
-			next.files = append(next.files, moved(result.Outputs[at], m.Move(paths[at], next.place)))
+			f := moved(result.Outputs[at], m.Move(paths[at], next.place))
+			if len(f.Path) > wire.MaxPath {
+				return nil, fmt.Errorf("%s has a path that would be over %d bytes long", in.From, wire.MaxPath)
+			}
+			next.files = append(next.files, f)
 		}
 		members = append(members, next)
 	}
-	return members
+	return members, checkLinks(in, members)
+}
+
+// checkLinks refuses a member that is a link to something which does not come with it, and any link that would now lead out of the task.
+func checkLinks(in flow.Input, members []member) error {
+	var places map[string]bool
+	for _, m := range members {
+		for _, f := range m.files {
+			if len(f.Link) == 0 {
+				continue
+			}
+			if places == nil {
+				places = make(map[string]bool, len(members))
+				for _, m := range members {
+					places[m.place] = true
+				}
+			}
+			target := path.Join(path.Dir(string(f.Path)), string(f.Link))
+			for len(target) > 1 && !places[target] {
+				target = path.Dir(target)
+			}
+			if f.Check() != nil || string(f.Path) == m.place && !places[target] {
+				return fmt.Errorf("%s has a link to %q, which is not in that output: have the step copy the file, or move it", in.From, f.Link)
+			}
+		}
+	}
+	return nil
 }
 
 // filesOf picks the outputs of a step's task that are in the given ports, or all if the step has none.
@@ -125,7 +156,13 @@ func (r *run) eachMember(in flow.Input, visit func(member) error) error {
 	if err := r.bind(from); err != nil {
 		return err
 	}
-	return r.eachResult(from, func(result *wire.Result) error { return each(membersIn(in, from, result)) })
+	return r.eachResult(from, func(result *wire.Result) error {
+		members, err := membersIn(in, from, result)
+		if err != nil {
+			return err
+		}
+		return each(members)
+	})
 }
 
 // bind works out a step's items, unless it has them. What they come from is done.
@@ -237,7 +274,7 @@ func (r *run) gather(st *step) (*common, error) {
 			if c.bytes > owner.MaxListBytes {
 				return fmt.Errorf("%s has too many files for one task: gather them in parts, or pack them with tar", in.From)
 			}
-			return cmp.Or(err, checkMoved(m.files))
+			return err
 		})
 		if err != nil {
 			return nil, err
@@ -254,16 +291,6 @@ func listSize(files []*wire.File) (size int) {
 		size += proto.Size(f) + 4
 	}
 	return size
-}
-
-// checkMoved refuses a link that led to somewhere in its maker's directory, and from its new place would lead out.
-func checkMoved(files []*wire.File) error {
-	for _, f := range files {
-		if err := moved(&wire.File{Link: f.Link}, string(f.Path)).Check(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // taken is what one task gets besides what is common.
@@ -286,7 +313,9 @@ func (r *run) take(st *step, position int32) (t taken, err error) {
 			if stored == nil {
 				return t, cmp.Or(err, fmt.Errorf("the result of the step %s is missing from the store", from.Name))
 			}
-			members = membersIn(in, from, r.lastGood(from, stored))
+			if members, err = membersIn(in, from, r.lastGood(from, stored)); err != nil {
+				return t, err
+			}
 		}
 		for _, m := range members {
 			t.members, t.files, t.ports[i] = append(t.members, m), append(t.files, m.files...), append(t.ports[i], m.place)
@@ -295,5 +324,5 @@ func (r *run) take(st *step, position int32) (t taken, err error) {
 	if listSize(t.files)+st.common.bytes > owner.MaxListBytes {
 		return t, errors.New("the task has too many input files: pack them with tar")
 	}
-	return t, checkMoved(t.files)
+	return t, nil
 }

@@ -60,12 +60,21 @@ func New(o *owner.Service, db *store.Store, versions *wire.Versions, ad func() *
 		if err != nil {
 			return nil, fmt.Errorf("loading flow %s: %w", record.Id, err)
 		}
-		s.runs[record.Id] = r
-		for more := true; more && err == nil; { // The run meets an error again, and reports it.
-			more, err = r.turn()
-		}
+		s.replay(r)
 	}
 	return s, nil
+}
+
+// replay takes a run as far as the stored results go.
+func (s *Service) replay(r *run) {
+	s.mu.Lock()
+	s.runs[r.id] = r
+	s.mu.Unlock()
+	for {
+		if more, err := r.turn(); !more || err != nil {
+			return // The run meets an error again, and reports it.
+		}
+	}
 }
 
 // Start starts the owner, and goes on with the flows.
@@ -99,8 +108,9 @@ func (s *Service) startLocked(r *run) {
 	if s.ctx.Err() != nil {
 		return
 	}
-	r.started, s.runs[id] = true, r
+	s.runs[id] = r
 	s.tasks.Go(func() {
+		r.started = true
 		defer r.cancel()
 		r.drive(s.ctx, func(err error) { s.log.Warn("a flow is held up", "flow", id, "error", err) })
 		if s.ctx.Err() != nil {
@@ -306,6 +316,8 @@ func (s *Service) Retry(id string, limits []byte) error {
 		return err
 	}
 	s.remember(nil)
+	r.started = true
+	s.replay(r)
 	s.start(r)
 	return nil
 }
