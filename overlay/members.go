@@ -282,6 +282,7 @@ func (h *Host) learn(ctx context.Context, from peer.ID, roll *wire.Roll) error {
 		}
 	}
 	m.mu.Unlock()
+	h.announceRevocations(news)
 	for p, err := range expelled {
 		h.log.Info("cutting off a revoked node", "node", p)
 		m.decide(p, verdict{err: err})

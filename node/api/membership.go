@@ -65,7 +65,7 @@ func (s *nodeService) Invite(_ context.Context, req *apiv1.InviteRequest) (*apiv
 		invitation.Addresses, scope = append(invitation.Addresses, overlay.Addresses(seed)...), max(scope, overlay.ScopeOf(seed))
 	}
 	invitation.Audience = audiences[scope]
-	return invitation, nil
+	return invitation, s.noteInvite(invitation, req.Public)
 }
 
 func (s *nodeService) Revoke(ctx context.Context, req *apiv1.NodeRef) (*apiv1.Revoked, error) {

@@ -134,6 +134,6 @@ func (m *Member) next(ctx context.Context, last *session, move *wire.Move, cause
 	case move != nil:
 		return route.Moved(last.link.Peer, move)
 	}
-	m.log.Info("lost the super-peer", "super_peer", last.view.Leader.Name, "cause", cause)
-	return route.Lost(last.view, errors.Is(cause, overlay.ErrGone))
+	m.log.Info("lost the super-peer", "event", "grid.lost", "super_peer", last.view.Leader.Name, "cause", cause)
+	return m.announceFailover(last, route.Lost(last.view, errors.Is(cause, overlay.ErrGone)))
 }

@@ -160,7 +160,7 @@ func (m *Member) follow(ctx context.Context, s *session) (*wire.Move, error) {
 		defer m.mu.Unlock()
 		m.session = nil
 	}()
-	m.log.Info("in a grid", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.view.Leader.Name)
+	m.log.Info("in a grid", "event", "grid.entered", "grid", s.view.Grid, "epoch", s.view.Epoch, "super_peer", s.view.Leader.Name)
 	m.useView(s)
 	m.events.Joined(s.link.Peer, func(msg *wire.FromMember) { s.link.Send(msg) })
 	for {

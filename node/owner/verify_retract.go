@@ -119,6 +119,9 @@ func (s *Service) retract(caught []peer.ID) error {
 	if len(caught) == 0 {
 		return nil
 	}
+	if err := s.onCaught(caught); err != nil {
+		s.log.Warn("cannot withdraw results from a flow", "error", err)
+	}
 	s.editing.Lock()
 	defer s.editing.Unlock()
 	records, err := s.Records()

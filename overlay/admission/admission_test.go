@@ -228,3 +228,18 @@ func TestARevokedAdminRevokesNoMore(t *testing.T) {
 		t.Errorf("its later revocation counts: %v", err)
 	}
 }
+
+func TestAGuestLetsNobodyIn(t *testing.T) {
+	founder := found()
+	public := Rights{Guest: true}.Invite(founder.Key, founder.ID, nil, expiry, nil)
+	guest := founder.admit(t, public)
+	if lineage, err := Verify(founder.ID, guest.ID, guest.cert); err != nil || lineage.Rights() != (Rights{Guest: true}) {
+		t.Errorf("a guest has %+v: %v", lineage.Rights(), err)
+	}
+	for _, token := range []*Token{public, founder.invite()} {
+		friend := guest.admit(t, token)
+		if _, err := Verify(founder.ID, friend.ID, friend.cert); err == nil {
+			t.Error("a guest's witness counted")
+		}
+	}
+}
