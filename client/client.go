@@ -28,6 +28,7 @@ var ErrNoNode = errors.New("no node is running")
 type Client struct {
 	Node         apiv1.NodeServiceClient
 	Jobs         apiv1.JobServiceClient
+	Operator     apiv1.OperatorServiceClient
 	Reservations apiv1.ReservationServiceClient
 
 	// Patience is how long Wait, and Fetch with Follow, give a node that went away to come back.
@@ -57,6 +58,7 @@ func New(dir string) *Client {
 	plain := connect.WithAcceptCompression("gzip", nil, nil)
 	c.Node = apiv1.NewNodeServiceClient(c.http, "http://peergrid", plain)
 	c.Reservations = apiv1.NewReservationServiceClient(c.http, "http://peergrid", plain)
+	c.Operator = apiv1.NewOperatorServiceClient(c.http, "http://peergrid", plain)
 	c.Jobs = apiv1.NewJobServiceClient(c.http, "http://peergrid", plain)
 	return c
 }

@@ -39,6 +39,7 @@ type Node struct {
 	db        *store.Store
 	versions  *wire.Versions
 	volunteer *volunteer
+	operator  operator
 	parts     api.Parts
 	super     *superpeer.Service
 	server    *api.Server
@@ -59,7 +60,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if n.cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{n.openStore, n.openVolunteer, n.openHost, n.assemble, n.connect, n.run} {
+	for _, step := range []func(context.Context) error{n.openStore, n.openOperator, n.openVolunteer, n.openHost, n.assemble, n.serveOperator, n.connect, n.run, n.ready} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.Close())
 		}
@@ -76,7 +77,7 @@ func (n *Node) openStore(ctx context.Context) (err error) {
 	n.onClose(n.claim.release)
 	// The socket closes last of all, which is how `down` knows that the node is gone.
 	n.onClose(func() error { return n.server.Close() })
-	dir := filepath.Join(n.cfg.Dir, "store")
+	dir := filepath.Join(n.cfg.Dir, storeDir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

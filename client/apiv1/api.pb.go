@@ -59,6 +59,10 @@ type NodeStatus struct {
 	Runtimes []string `protobuf:"bytes,23,rep,name=runtimes,proto3" json:"runtimes,omitempty"`
 	Shares   []string `protobuf:"bytes,24,rep,name=shares,proto3" json:"shares,omitempty"`
 	Paused   bool     `protobuf:"varint,25,opt,name=paused,proto3" json:"paused,omitempty"`
+	// It takes no new tasks, and leads no grid that another can, until Resume.
+	Drained bool `protobuf:"varint,40,opt,name=drained,proto3" json:"drained,omitempty"`
+	// Where it serves metrics, if it does.
+	Metrics string `protobuf:"bytes,41,opt,name=metrics,proto3" json:"metrics,omitempty"`
 	// Whose tasks run here.
 	Work []*Work `protobuf:"bytes,26,rep,name=work,proto3" json:"work,omitempty"`
 	// Why none does; empty if some do.
@@ -274,6 +278,20 @@ func (x *NodeStatus) GetPaused() bool {
 		return x.Paused
 	}
 	return false
+}
+
+func (x *NodeStatus) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+func (x *NodeStatus) GetMetrics() string {
+	if x != nil {
+		return x.Metrics
+	}
+	return ""
 }
 
 func (x *NodeStatus) GetWork() []*Work {
@@ -2082,7 +2100,7 @@ var File_client_apiv1_api_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x17client/apiv1/find.proto\x1a\x18client/apiv1/trust.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x06\n" +
+	"\x16client/apiv1/api.proto\x12\x0fpeergrid.api.v1\x1a\x17client/apiv1/find.proto\x1a\x18client/apiv1/trust.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x06\n" +
 	"\n" +
 	"NodeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2111,7 +2129,9 @@ const file_client_apiv1_api_proto_rawDesc = "" +
 	"\x04gpus\x18\x16 \x01(\x05R\x04gpus\x12\x1a\n" +
 	"\bruntimes\x18\x17 \x03(\tR\bruntimes\x12\x16\n" +
 	"\x06shares\x18\x18 \x03(\tR\x06shares\x12\x16\n" +
-	"\x06paused\x18\x19 \x01(\bR\x06paused\x12)\n" +
+	"\x06paused\x18\x19 \x01(\bR\x06paused\x12\x18\n" +
+	"\adrained\x18( \x01(\bR\adrained\x12\x18\n" +
+	"\ametrics\x18) \x01(\tR\ametrics\x12)\n" +
 	"\x04work\x18\x1a \x03(\v2\x15.peergrid.api.v1.WorkR\x04work\x12\x12\n" +
 	"\x04idle\x18\x1b \x01(\tR\x04idle\x12\x1f\n" +
 	"\vgiven_tasks\x18\x1c \x01(\x03R\n" +

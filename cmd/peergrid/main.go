@@ -153,7 +153,9 @@ func rootCommand(a *app) *cobra.Command {
 	group("This node:", upCommand(a), downCommand(a), statusCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
 	group("The network:", inviteCommand(a), revokeCommand(a), adminCommand(a), nodesCommand(a), findCommand(a), ontologyCommand(a),
 		gridsCommand(a), trustCommand(a))
+	group("Operators:", operatorCommands(a)...)
 	group("Experiments:", planCommand(a), testnetCommand(a), simCommand(a))
+	addHelp(a, root)
 	return root
 }
 

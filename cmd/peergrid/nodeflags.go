@@ -17,6 +17,7 @@ type nodeFlags struct {
 	cpus, gpus, maxIntake int
 	labels                []string
 	logLevel              slog.Level
+	logFormat             string
 }
 
 func newNodeFlags() *nodeFlags {
@@ -53,6 +54,8 @@ func newNodeFlags() *nodeFlags {
 	f.IntVar(&c.MaxMembers, "max-members", node.DefaultMaxMembers, "split a grid that this node leads past `N` nodes")
 	f.IntVar(&f.maxIntake, "max-intake", 0, "give other grids at most `N` of such a grid's cores (default: all that are idle)")
 	f.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "log from `LEVEL` up: debug, info, warn or error")
+	f.StringVar(&f.logFormat, "log-format", "text", "write the log as `FORMAT`: text or json")
+	f.StringVar(&c.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz to anyone who can reach `HOST:PORT` (default: off)")
 	return f
 }
 

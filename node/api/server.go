@@ -45,6 +45,7 @@ type Parts struct {
 	// Keeper says that the node takes other members' jobs.
 	Keeper    bool
 	Volunteer Volunteer
+	Operator  Operator
 	// Stop starts the node's shutdown.
 	Stop func()
 }
@@ -83,6 +84,7 @@ func NewServer(parts Parts) (*Server, error) {
 	jobsPath, jobs := apiv1.NewJobServiceHandler(&jobService{parts}, options...)
 	mux := http.NewServeMux()
 	mux.Handle(jobsPath, jobs)
+	mux.Handle(apiv1.NewOperatorServiceHandler(newOperatorService(parts), options...))
 	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts, parts.Registry}, options...))
 	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))
 	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options...))

@@ -123,7 +123,7 @@ func (s *Service) Lead(ctx context.Context, grid string, epoch uint64, card *wir
 		s.endLocked(s.term)
 	}
 	s.term = t
-	s.log.Info("leading a grid", "grid", core.grid, "epoch", epoch)
+	s.log.Info("leading a grid", "event", "grid.leading", "grid", core.grid, "epoch", epoch)
 	go s.run(t)
 	go s.exchangeLoop(t)
 	go s.publishLoop(t)
@@ -185,7 +185,7 @@ func (s *Service) flushLocked(t *term) {
 		go s.offload(t, o)
 	}
 	if t.Resigned {
-		s.log.Info("no longer leading the grid", "grid", t.grid)
+		s.log.Info("no longer leading the grid", "event", "grid.resigned", "grid", t.grid)
 		s.endLocked(t)
 	}
 }
@@ -205,6 +205,7 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 				old.Close()
 			}
 			current, t.links[link.Peer] = t, link
+			s.announceJoin(t, link.Peer)
 			s.node.Met(t.members[link.Peer].card.Contact)
 		}
 	})
@@ -238,7 +239,7 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 	}
 	s.during(current, func() {
 		if current.links[link.Peer] == link {
-			s.log.Debug("member left", "member", link.Peer, "cause", err)
+			s.announceLeave(current, link.Peer, err)
 			delete(current.links, link.Peer)
 			current.Leave(link.Peer)
 		}

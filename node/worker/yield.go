@@ -36,7 +36,7 @@ func (c *Core) SetAd(now time.Duration, ad *wire.Ad) {
 		}
 	}
 	for _, j := range c.jobs {
-		if refused := c.refusal(j) != ""; refused && j.frozen == 0 {
+		if refused := c.mustStop(j); refused && j.frozen == 0 {
 			j.frozen, c.effects.Freeze = now, append(c.effects.Freeze, j)
 		} else if !refused && j.frozen != 0 {
 			j.frozen, c.effects.Thaw = 0, append(c.effects.Thaw, j)
