@@ -20,7 +20,7 @@ import (
 const (
 	defaultPlanTime = 100 * time.Millisecond
 	// maxQuadraticTasks bounds the policies whose time grows with the square of the tasks.
-	maxQuadraticTasks = 100_000
+	maxQuadraticTasks = 25_000
 )
 
 func planCommand(a *app) *cobra.Command {

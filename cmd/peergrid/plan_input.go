@@ -53,7 +53,7 @@ func readPlanInput(path string, on planMachines) (*planInput, error) {
 	if err != nil {
 		return nil, err
 	}
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) || bytes.Contains(data, []byte(`"workflow":`)) {
 		if in.workflow, err = dag.ParseWfFormat(data); err != nil {
 			return nil, fmt.Errorf("%s: %w", in.name, err)
 		}

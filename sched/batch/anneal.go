@@ -27,7 +27,7 @@ func improve(p *Problem, start Plan, b Budget) Plan {
 		return start
 	}
 	k.settle(budget, 0.3+budget.share(), 10)
-	if start = better(start, k.round().plan()); tasks <= fewTasks {
+	if start = k.pack(better(start, k.round().plan()), budget); tasks <= fewTasks {
 		var proven bool
 		if start, proven = k.exhaust(start, budget, (1+budget.share())/2); proven {
 			return start

@@ -116,6 +116,21 @@ func TestDefaultComesCloseToTheBound(t *testing.T) {
 	}
 }
 
+func TestDefaultPacksTwoTasksToAMachine(t *testing.T) {
+	rng, p := rand.New(rand.NewPCG(5, 6)), &Problem{Ready: make([]float64, 300)}
+	for range 600 {
+		size, seconds := 100*rng.Float64(), make([]float64, len(p.Ready))
+		for m := range seconds {
+			seconds[m] = size * (1 + 9*rng.Float64())
+		}
+		p.Classes = append(p.Classes, Class{1, seconds})
+	}
+	plan := Default(p, Budget{Iterations: 3e5})
+	if checkPlan(t, p, plan); plan.Makespan >= MaxMin(p, Budget{}).Makespan {
+		t.Errorf("the makespan is %v, and Max-Min does as well", plan.Makespan)
+	}
+}
+
 func TestSearchEndsWithItsClock(t *testing.T) {
 	p, reads := matrix(300, 10, true), 0.0
 	plan := Default(p, Budget{Spent: func() float64 { reads++; return reads / 2000 }})

@@ -14,67 +14,80 @@ func MCT(p *Problem, _ Budget) Plan {
 }
 
 // MaxMin places next the task whose soonest end is the latest.
-func MaxMin(p *Problem, _ Budget) Plan {
-	return byUrgency(p, func(q *queue, end []float64) urgency {
-		best := q.soonest(end)
-		return urgency{best.end, best.machine, best.machine}
-	}, func(q *queue, end []float64, machine int) float64 { return end[machine] + q.seconds[machine] })
-}
+func MaxMin(p *Problem, _ Budget) Plan { return byUrgency(p, false) }
 
 // Sufferage places next the task that would lose the most if it got its second best machine. It weighs all again after each.
-func Sufferage(p *Problem, _ Budget) Plan {
-	return byUrgency(p, func(q *queue, end []float64) urgency {
-		best, second := q.soonest(end), q.second(end)
-		return urgency{second.end - best.end, best.machine, second.machine}
-	}, func(*queue, []float64, int) float64 { return never })
+func Sufferage(p *Problem, _ Budget) Plan { return byUrgency(p, true) }
+
+// claim is a class's urgency as last weighed: when a task would end on the later of two machines, less base.
+// As those machines fill, the same sum is a ceiling on it, so a claim is weighed again only if it might win.
+type claim struct {
+	base, onBest, onOther float64
+	best, other           int32
+	class                 int
 }
 
-// urgency is a class's claim to go next. It stands until a task is placed on one of the two machines that it rests on.
-type urgency struct {
-	value       float64
-	best, other int32
+func (c *claim) ceiling(end []float64) float64 {
+	if other := end[c.other] + c.onOther; other >= end[c.best]+c.onBest {
+		return other - c.base
+	}
+	return end[c.best] + c.onBest - c.base
 }
 
-// stale as the best machine says that a value is only a ceiling.
-const stale = -1
+// fewMachines is the most that are quicker to look through than to keep in order.
+const fewMachines = 48
 
-// byUrgency places the most urgent task on its best machine, again and again. When a task is placed on a machine that a claim
-// rests on, ceiling bounds the claim, which is weighed again only if it might then win.
-func byUrgency(p *Problem, weigh func(*queue, []float64) urgency, ceiling func(q *queue, end []float64, machine int) float64) Plan {
-	type claim struct {
-		urgency
-		class int32
-		queue *queue
+// twoSoonest looks through all machines.
+func twoSoonest(seconds, end []float64) (best, second bid) {
+	best.end, second.end = never, never
+	for m, s := range seconds {
+		if e := end[m] + s; e < best.end {
+			best, second = bid{end: e, machine: int32(m)}, best
+		} else if e < second.end {
+			second = bid{end: e, machine: int32(m)}
+		}
 	}
-	d := newDraft(p)
-	var claims []claim
-	for _, c := range p.placeable() {
-		q := d.queue(c)
-		claims = append(claims, claim{weigh(q, d.end), int32(c), q})
-	}
-	for top, last := 0, int32(len(p.Ready)); len(claims) > 0; {
-		// The last winner, or its neighbour, is likely to be hard to beat.
-		top = min(top, len(claims)-1)
-		claims[top].urgency = weigh(claims[top].queue, d.end)
-		most := claims[top].value
-		for i := range claims {
-			c := &claims[i]
-			if c.best == last || c.other == last {
-				c.value, c.best = ceiling(c.queue, d.end, int(last)), stale
-			}
-			if c.value < most {
-				continue
-			}
-			if c.best == stale {
-				c.urgency = weigh(c.queue, d.end)
-			}
-			if c.value > most || c.value == most && i < top {
-				top, most = i, c.value
+	return best, second
+}
+
+// byUrgency places the most urgent task on its best machine, again and again.
+func byUrgency(p *Problem, sufferage bool) Plan {
+	d, queues := newDraft(p), make([]*queue, len(p.Classes))
+	weigh := func(c *claim) (urgency float64) {
+		var best, second bid
+		seconds := p.Classes[c.class].Seconds
+		if q := queues[c.class]; q == nil {
+			best, second = twoSoonest(seconds, d.end)
+		} else if best = q.soonest(d.end); sufferage {
+			second = q.second(d.end)
+		}
+		c.best, c.onBest = best.machine, seconds[best.machine]
+		if c.other, c.onOther = c.best, c.onBest; sufferage {
+			if c.base, c.other, c.onOther = best.end, second.machine, seconds[second.machine]; second.end == never {
+				c.onOther = never
 			}
 		}
-		class := int(claims[top].class)
-		last = claims[top].best
-		if d.place(class, int(last)); d.left[class] == 0 {
+		return c.ceiling(d.end)
+	}
+	var claims []claim
+	for i, c := range p.placeable() {
+		if claims = append(claims, claim{class: c}); len(d.end) > fewMachines {
+			queues[c] = d.queue(c)
+		}
+		weigh(&claims[i])
+	}
+	for top := 0; len(claims) > 0; {
+		top = min(top, len(claims)-1)
+		most := weigh(&claims[top])
+		for i := range claims {
+			if u := claims[i].ceiling(d.end); u > most || u == most && i < top {
+				if u = weigh(&claims[i]); u > most || u == most && i < top {
+					top, most = i, u
+				}
+			}
+		}
+		class := claims[top].class
+		if d.place(class, int(claims[top].best)); d.left[class] == 0 {
 			claims = slices.Delete(claims, top, top+1)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -61,6 +62,12 @@ func TestGreedyPoliciesMatchTheTextbook(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			seeded.Check(t, func(t *rapid.T) {
 				p := smallProblem(t, 40, 6, 12)
+				if rapid.Bool().Draw(t, "many machines") {
+					p.Ready = slices.Repeat(p.Ready, 12)
+					for c := range p.Classes {
+						p.Classes[c].Seconds = slices.Repeat(p.Classes[c].Seconds, 12)
+					}
+				}
 				tiers := make([][]int, len(p.Ready)+1)
 				for c, class := range p.Classes {
 					if n := class.eligible(); name == "qos-minmin" {

@@ -76,7 +76,9 @@ func (r *matrixReader) read(text string) (*Problem, error) {
 	n := 0
 	for line := range strings.Lines(text) {
 		n++
-		line, _, _ = strings.Cut(line, "#")
+		if at := strings.IndexByte(line, '#'); at >= 0 && !errorCell.MatchString(line[at:]) {
+			line = line[:at]
+		}
 		var err error
 		if cells, err = r.split(line, cells[:0]); r.header == 0 {
 			cells, err = r.readHeader(n, line, cells)
@@ -151,7 +153,8 @@ func (r *matrixReader) readHeader(n int, line string, cells []string) ([]string,
 	if err := CheckSize(r.tasks, r.machines); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, headerHelp)
 	}
-	if len(cells) == 3 && cells[2] == "0" { // The published benchmarks have this.
+	// The published benchmarks have a third number, for the kind of matrix.
+	if len(cells) == 3 && r.tasks*r.machines > 1 && slices.Contains([]string{"0", "1", "2"}, cells[2]) {
 		return nil, nil
 	}
 	return cells[2:], nil
@@ -174,7 +177,9 @@ func (r *matrixReader) readRow(n int, cells []string) error {
 
 var (
 	notEligible = []string{"-", "–", "x", "na", "n/a", "∞"}
-	thousands   = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
+	// errorCell is a spreadsheet's, which must not pass for a comment.
+	errorCell = regexp.MustCompile(`^#(N/A|[A-Z/0]+[!?])`)
+	thousands = regexp.MustCompile(`^[1-9]\d{0,2},\d{3}$`)
 )
 
 func (r *matrixReader) number(cell string) (float64, error) {

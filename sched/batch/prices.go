@@ -221,38 +221,3 @@ func (k *market) balance(budget *meter, until float64, doublings int) (done bool
 	}
 	return done
 }
-
-// round turns the last split into whole tasks. It takes the longest first, and gives each to the machine
-// that is furthest behind its share, so that the short ones make up for the errors.
-func (k *market) round() *draft {
-	d, owed := newDraft(k.Problem), make([]float64, len(k.price))
-	order, cost := make([]int, len(k.classes)), make([]float64, len(k.classes))
-	for i := range order {
-		s := k.shares[k.from[i]]
-		order[i], cost[i] = i, k.price[s.machine]*s.seconds
-	}
-	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(cost[b], cost[a]), a-b) })
-	for _, i := range order {
-		c, shares, sum, most := k.classes[i], k.shares[k.from[i]:k.from[i+1]], 0.0, 0.0
-		for _, s := range shares {
-			sum, most = sum+s.weight, max(most, s.weight)
-		}
-		var behind bids
-		bidOf := func(m int) bid {
-			return bid{end: k.price[m] * (k.Classes[c].Seconds[m]/2 - owed[m]), machine: int32(m)}
-		}
-		for _, s := range shares {
-			owed[s.machine] += float64(d.left[c]) * s.weight / sum * s.seconds
-			if s.weight*20*float64(d.left[c]) >= most {
-				behind = append(behind, bidOf(s.machine))
-			}
-		}
-		for behind.order(); d.left[c] > 0; behind.sink(0) {
-			m := int(behind[0].machine)
-			d.place(c, m)
-			owed[m] -= k.Classes[c].Seconds[m]
-			behind[0] = bidOf(m)
-		}
-	}
-	return d
-}

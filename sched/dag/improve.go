@@ -22,7 +22,7 @@ func Default(p *Problem, b batch.Budget) Schedule {
 		edges += len(parents)
 	}
 	// What a pass costs, in iterations. A round cannot be cut short, so none begins unless HEFT's cost leaves room for it.
-	pass := int64(n*(2+p.machines/8) + edges/8 + 1)
+	pass := int64(n*(3+p.machines/8) + edges/4 + 1)
 	used := pass
 	room := min(2*b.Share(used), 0.7)
 	if b.Share(used) >= 1-room {

@@ -127,9 +127,15 @@ func explainJSON(data []byte, err error) error {
 		return fmt.Errorf("line %d: this is not JSON: %w", line(syntax.Offset), err)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("line %d: in WfFormat, %s cannot be this %s", line(mismatch.Offset), cmp.Or(mismatch.Field, "the document"), mismatch.Value)
+		return fmt.Errorf("line %d: in WfFormat, %s cannot be this %s", line(mismatch.Offset), cmp.Or(lastKey(mismatch.Field), "the document"), mismatch.Value)
 	}
 	return err
+}
+
+// lastKey turns a path of Go fields into the key that the file has.
+func lastKey(path string) string {
+	key := strings.Replace(path[strings.LastIndexByte(path, '.')+1:], "ID", "id", 1)
+	return strings.ToLower(key[:min(len(key), 1)]) + key[min(len(key), 1):]
 }
 
 func (w *Workflow) nameCycle(err error) error {
