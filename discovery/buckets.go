@@ -156,10 +156,18 @@ const gridsPerShard, maxShardBits = 32, 8
 // ShardBits is what a grid that knows of so many others lists itself with.
 func ShardBits(grids int) uint32 { return uint32(min(bits.Len(uint(grids/gridsPerShard)), maxShardBits)) }
 
-// Shard is the one that the grid is listed in.
-func (s *Summary) Shard() Shard {
+// Keys lists where the grid is listed: in its shard of EveryGrid and of each of its buckets. The grids of one shard are
+// also under EveryGrid itself, from where a super-peer that knows no other learns how many shards there are.
+func (s *Summary) Keys() (keys []string) {
 	hash := sha256.Sum256(s.Signed.Signer)
-	return Shard{s.ShardBits, binary.BigEndian.Uint32(hash[:]) >> (32 - s.ShardBits)}
+	shard := Shard{s.ShardBits, binary.BigEndian.Uint32(hash[:]) >> (32 - s.ShardBits)}
+	if shard.Bits > 0 && shard.Prefix == 0 {
+		keys = []string{EveryGrid}
+	}
+	for _, bucket := range append([]string{EveryGrid}, s.Buckets...) {
+		keys = append(keys, shard.Of(bucket))
+	}
+	return keys
 }
 
 // Of is the shard's key for a bucket.

@@ -80,13 +80,13 @@ func bucketKey(bucket string) cid.Cid {
 	return cid.NewCidV1(cid.Raw, hash)
 }
 
-// Publish lists a grid in its shard of EveryGrid and of its own buckets.
+// Publish stores a grid's summary, and lists it under its keys.
 func (d *Directory) Publish(ctx context.Context, s *Summary) error {
 	if err := d.dht.PutValue(ctx, summaryKey(s.Signed.Author()), wire.Marshal(s.Signed)); err != nil {
 		return err
 	}
-	for _, bucket := range append([]string{EveryGrid}, s.Buckets...) {
-		if err := d.dht.Provide(ctx, bucketKey(s.Shard().Of(bucket)), true); err != nil {
+	for _, key := range s.Keys() {
+		if err := d.dht.Provide(ctx, bucketKey(key), true); err != nil {
 			return err
 		}
 	}

@@ -184,10 +184,14 @@ func TestNoKeyOfTheDHTHasManyProviders(t *testing.T) {
 		providers := map[string]int{}
 		for i := range grids {
 			s := &Summary{Summary: &wire.Summary{ShardBits: ShardBits(grids - 1)}, Signed: &wire.Signed{Signer: fmt.Append(nil, i)}}
-			key := s.Shard().Of(EveryGrid)
-			if providers[key]++; providers[key] > 2*gridsPerShard || s.Shard().Prefix>>s.ShardBits != 0 {
-				t.Fatalf("with %d grids, the key %s has %d providers", grids, key, providers[key])
+			for _, key := range s.Keys() {
+				if providers[key]++; providers[key] > 2*gridsPerShard {
+					t.Fatalf("with %d grids, the key %s has %d providers", grids, key, providers[key])
+				}
 			}
+		}
+		if providers[EveryGrid] == 0 {
+			t.Errorf("a newcomer finds none of %d grids", grids)
 		}
 	}
 }

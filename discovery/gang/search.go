@@ -34,6 +34,8 @@ type search struct {
 
 	steps int
 	best  Placement
+	// bestRanks sums its members' ranks.
+	bestRanks float64
 	// settled ends the search of a group.
 	settled bool
 }
@@ -164,6 +166,7 @@ func (s *search) place(turn int, domains [][]int) {
 		}
 	}
 	soFar := 0.0
+	s.steps -= len(s.picked) + s.Parts[part].Size()
 	for _, m := range s.picked {
 		soFar += m.Rank
 	}
@@ -171,7 +174,7 @@ func (s *search) place(turn int, domains [][]int) {
 		if s.steps--; s.steps <= 0 || s.settled {
 			return
 		}
-		if !s.open && s.best != nil && soFar+float64(s.left(part))*s.ranks[part][node]+restRank <= s.best.Rank()*float64(len(s.best))+1e-9 {
+		if !s.open && s.best != nil && soFar+float64(s.left(part))*s.ranks[part][node]+restRank <= s.bestRanks+1e-9 {
 			return
 		}
 		undo, hopeful := s.pick(part, node), true
@@ -304,7 +307,7 @@ func (s *search) keep() {
 		if s.best == nil && !s.open {
 			s.steps = min(s.steps, improveSteps)
 		}
-		s.best = found
+		s.best, s.bestRanks = found, found.Rank()*float64(len(found))
 	}
 }
 

@@ -2,6 +2,7 @@ package superpeer
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -22,10 +23,10 @@ const (
 	lookupTimeout = 30 * time.Second
 )
 
-func (s *Service) directions(site string, others int) *wire.Directions {
+func (s *Service) directions(pick func(*term) []*discovery.Summary) *wire.Directions {
 	d := &wire.Directions{Super: s.node.Super()}
 	_ = s.with(func(t *term) { // A mere member only names its super-peer.
-		summaries := t.Directions(s.now(), site, others)
+		summaries := pick(t)
 		d.Super = summaries[0].Card
 		for _, summary := range summaries {
 			d.Summaries = append(d.Summaries, summary.Signed)
@@ -35,7 +36,7 @@ func (s *Service) directions(site string, others int) *wire.Directions {
 }
 
 func (s *Service) serveSeek(_ context.Context, _ peer.ID, ask *wire.Seek) (*wire.Directions, error) {
-	return s.directions(ask.Site, MaxDirections), nil
+	return s.directions(func(t *term) []*discovery.Summary { return t.Directions(s.now(), ask.Site, MaxDirections) }), nil
 }
 
 func (s *Service) serveExchange(_ context.Context, from peer.ID, ask *wire.Exchange) (*wire.Directions, error) {
@@ -50,7 +51,7 @@ func (s *Service) serveExchange(_ context.Context, from peer.ID, ask *wire.Excha
 			s.flushLocked(t)
 		}
 	})
-	return s.directions(summary.Super.Site, PassedOn), nil
+	return s.directions(func(t *term) []*discovery.Summary { return t.PassOn(s.now(), summary.Super.Site) }), nil
 }
 
 func (s *Service) hearLocked(t *term, summary *discovery.Summary) {
@@ -160,10 +161,16 @@ func rarest(buckets []string) string {
 
 // lookUp learns from the DHT of the grids in a bucket.
 func (s *Service) lookUp(ctx context.Context, t *term, bucket string, timeout time.Duration) {
-	var shards []string
-	s.during(t, func() { shards = t.Shards(bucket) })
-	for _, shard := range shards {
-		s.lookUpShard(ctx, t, shard, timeout)
+	// What one shard tells may show that there are more.
+	for done := []string(nil); ctx.Err() == nil; {
+		var shards []string
+		s.during(t, func() { shards = t.Shards(bucket) })
+		at := slices.IndexFunc(shards, func(shard string) bool { return !slices.Contains(done, shard) })
+		if at < 0 {
+			return
+		}
+		s.lookUpShard(ctx, t, shards[at], timeout)
+		done = append(done, shards[at])
 	}
 }
 

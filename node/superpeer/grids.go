@@ -26,6 +26,8 @@ type otherGrid struct {
 	id peer.ID
 	// heard is when there was last news of it, and met when that came from the grid itself.
 	heard, met time.Duration
+	// changed is when it was first heard of, or last came to hold other kinds of node.
+	changed time.Duration
 	rtt        time.Duration
 	failures   int
 	// asked counts the offloads under way, and served is when one last got anything.
@@ -112,6 +114,9 @@ func (c *Core) hearOf(now time.Duration, s *discovery.Summary) *otherGrid {
 		c.unlist(g)
 		c.bySite[s.Super.Site] = append(c.bySite[s.Super.Site], g)
 	}
+	if g.Summary == nil || !slices.Equal(g.Buckets, s.Buckets) || !slices.EqualFunc(g.Digest, s.Digest, sameFacts) {
+		g.changed = now
+	}
 	c.replan = c.replan || s.SpareCpus > 0 || !g.alive()
 	g.Summary, g.heard, g.failures, g.taken = s, now, 0, 0
 	if s.Grid == c.grid && s.Epoch < c.epoch {
@@ -119,6 +124,8 @@ func (c *Core) hearOf(now time.Duration, s *discovery.Summary) *otherGrid {
 	}
 	return g
 }
+
+func sameFacts(a, b *wire.Facts) bool { return a.Column == b.Column && slices.Equal(a.Values, b.Values) }
 
 func (c *Core) unlist(g *otherGrid) {
 	site := g.Super.Site
@@ -221,6 +228,27 @@ func (c *Core) sample(list []*discovery.Summary, site string, n int) []*discover
 // Directions is this grid's summary, and then those of up to n others, those of the given site first.
 func (c *Core) Directions(now time.Duration, site string, n int) []*discovery.Summary {
 	return c.sample(append(make([]*discovery.Summary, 0, n+1), c.Summary(now)), site, n+1)
+}
+
+// newsFor is how long a change in a grid is passed on ahead of other summaries. That is some rounds more than it needs to reach all.
+const newsFor = 6 * ExchangeEvery
+
+// PassOn is the answer to an exchange: this grid's summary, then those of a few others. Searches go wrong while
+// a grid or the kinds of its nodes are not known, so such news comes first.
+func (c *Core) PassOn(now time.Duration, site string) []*discovery.Summary {
+	list, seen := append(make([]*discovery.Summary, 0, PassedOn+1), c.Summary(now)), 0
+	for _, g := range c.known {
+		if now-g.changed >= newsFor || !g.alive() {
+			continue
+		}
+		// One place is left for a grid of the caller's site.
+		if seen++; len(list) < PassedOn {
+			list = append(list, g.Summary)
+		} else if at := 1 + c.random.IntN(seen); at < PassedOn {
+			list[at] = g.Summary
+		}
+	}
+	return c.sample(list, site, PassedOn+1)
 }
 
 // Partners picks the grids to exchange load with next: two and half of log N, those met longest ago first,

@@ -85,8 +85,8 @@ func (c *Core) Stamp(now time.Duration, q *discovery.Query) uint64 {
 type Search struct {
 	// Onward is the question for the other grids.
 	Onward *wire.Search
-	// Shard, unless it is "", is a key of Bucket. The known grids are asked at once, and this finds those that gossip has missed.
-	Bucket, Shard string
+	// Shard, unless it is "", is a key in the DHT. The known grids are asked at once, and this finds those that gossip has missed.
+	Shard string
 
 	core    *Core
 	query   *discovery.Query
@@ -113,10 +113,11 @@ func (c *Core) StartSearch(now time.Duration, q *discovery.Query, ask *wire.Sear
 	s := &Search{Onward: proto.CloneOf(ask), core: c, query: q, started: now, total: c.Answer(now, q, ask), asked: map[peer.ID]*question{}, grids: map[string]bool{c.grid: true}}
 	s.Onward.WholeNetwork, s.Onward.After, s.total.Stamp = false, 0, c.Stamp(now, q)
 	if ask.After == 0 && !s.satisfied() {
-		if s.Bucket = discovery.EveryGrid; !ask.Explain {
-			s.Bucket = rarest(q.Buckets())
+		bucket := discovery.EveryGrid
+		if !ask.Explain {
+			bucket = rarest(q.Buckets())
 		}
-		shards := c.Shards(s.Bucket)
+		shards := c.Shards(bucket)
 		s.Shard, s.looking = shards[c.random.IntN(len(shards))], true
 	}
 	return s

@@ -106,7 +106,7 @@ func (t *term) search(query *discovery.Query, ask *wire.Search, messages *int, d
 	}
 	if search.Shard != "" {
 		before := l.messages[dht].Count
-		t.lookUpShard(search.Bucket, search.Shard, func() {
+		t.lookUpShard(search.Shard, func() {
 			search.Looked()
 			step()
 		})
@@ -220,7 +220,7 @@ policies: [{name: default, max_members: %d}]`, warm+calm+30*time.Second, nodes*1
 }
 
 func (e experiment) check(t testing.TB) {
-	if min(e.broad.recall(), e.narrow.recall()) < 0.99 || e.top.recall() < 0.95 {
+	if min(e.broad.recall(), e.narrow.recall()) < 0.99 || e.top.recall() < 0.99 {
 		t.Error("the target for recall is 99%")
 	}
 	if max(e.top.quantile(0.5), e.topAfterDeaths.quantile(0.5)) >= 300*time.Millisecond {
@@ -229,9 +229,9 @@ func (e experiment) check(t testing.TB) {
 	if e.topAfterDeaths.silent() < 1 {
 		t.Error("the answers do not say that grids were silent")
 	}
-	// Two for each grid that matches, and one walk of the DHT.
+	// Two for each grid that matches, and a walk of the DHT, with one more for the summary of any grid that it turns up.
 	for _, s := range []series{e.broad, e.narrow} {
-		if s.messages() > 2.2*s.grids()+50 {
+		if s.messages() > 2.2*s.grids()+80 {
 			t.Errorf("%.0f messages are too many for %.0f grids", s.messages(), s.grids())
 		}
 	}

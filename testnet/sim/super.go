@@ -177,7 +177,10 @@ func (t *term) meet(super *wire.Contact) {
 				}
 			})
 		}
-		itsSuper, _, grids = other.directions(l.Site, superpeer.PassedOn)
+		if itsSuper, _ = other.superCard(); other.term != nil {
+			grids = other.term.PassOn(l.now, l.Site)
+			itsSuper = grids[0].Card
+		}
 		return directionsSize(itsSuper, grids)
 	}, func(ok bool) {
 		t.do(func() {

@@ -143,7 +143,7 @@ func directionsSize(super *wire.Signed, grids []*discovery.Summary) int {
 
 type record struct {
 	summary *discovery.Summary
-	shard   discovery.Shard
+	keys []string
 	expires time.Duration
 }
 
@@ -164,26 +164,34 @@ func (l *life) walk(keys, bytes int) time.Duration {
 }
 
 func (l *life) publish(own *discovery.Summary) {
-	l.walk(2+len(own.Buckets), signedSize(own.Signed)+(1+len(own.Buckets))*(peerBytes+callBytes))
+	keys := own.Keys()
+	l.walk(1+len(keys), signedSize(own.Signed)+len(keys)*(peerBytes+callBytes))
 	if l.record.summary == nil {
 		l.directory = append(l.directory, l.machine)
 	}
-	l.record = record{own, own.Shard(), l.now + discovery.RecordLife}
+	l.record = record{own, keys, l.now + discovery.RecordLife}
 }
 
 func (t *term) lookUp(bucket string) {
-	for _, shard := range t.Shards(bucket) {
-		t.lookUpShard(bucket, shard, func() {})
+	var done []string
+	var next func()
+	next = func() {
+		shards := t.Shards(bucket)
+		if at := slices.IndexFunc(shards, func(shard string) bool { return !slices.Contains(done, shard) }); at >= 0 {
+			done = append(done, shards[at])
+			t.lookUpShard(shards[at], next)
+		}
 	}
+	next()
 }
 
 // lookUpShard finds the grids under a key that the term does not account for, on the node's own side of any partition.
-func (t *term) lookUpShard(bucket, shard string, done func()) {
+func (t *term) lookUpShard(shard string, done func()) {
 	var found []*discovery.Summary
 	listed, bytes := 0, 0
 	for _, m := range t.life.directory {
 		s := m.record.summary
-		if m.record.expires < t.life.now || m.side != t.life.side || bucket != discovery.EveryGrid && !slices.Contains(s.Buckets, bucket) || m.record.shard.Of(bucket) != shard {
+		if m.record.expires < t.life.now || m.side != t.life.side || !slices.Contains(m.record.keys, shard) {
 			continue
 		}
 		if listed++; !t.accounts(m.id) {
