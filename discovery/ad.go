@@ -28,7 +28,7 @@ func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
 	ad := new(wire.Ad)
 	author, err := signed.Open(ad)
 	lends := ad.GetLends()
-	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || lends.GetGpus() < 0 || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
+	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || lends.GetGpus() < 0 || !ad.Tariff.Valid() || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
 		err = errors.New("the ad has impossible figures")
 	}
 	if err == nil && !withinBounds(ad) {

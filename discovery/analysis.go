@@ -99,7 +99,9 @@ func nearMiss(c *Candidate, failed []*clause) (worst *wire.NearMiss) {
 	return worst
 }
 
-func readable(description string) string { return strings.ReplaceAll(description, ontology.Separator, " ") }
+func readable(description string) string {
+	return strings.ReplaceAll(description, ontology.Separator, " ")
+}
 
 // change says how the clauses that a node fails would have to be edited.
 func change(c *Candidate, failed []*clause) *wire.Change {

@@ -12,9 +12,9 @@ import (
 // Listing is a node in the answer to a search, with its own signatures checked.
 type Listing struct {
 	Candidate
-	Card  *wire.Card
-	Entry *wire.Entry
-	Rank  float64
+	Card   *wire.Card
+	Entry  *wire.Entry
+	Rank   float64
 	Degree ontology.Degree
 }
 

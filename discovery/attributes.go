@@ -20,6 +20,8 @@ type Candidate struct {
 	Ad       *wire.Ad
 	Trust    float64
 	FreeCPUs int32
+	// Seen is what the asker has seen of the node's service, or nil.
+	Seen *wire.Record
 	// Given holds the attributes of an ad from a file. It then has no others.
 	Given map[string]any
 }
@@ -30,42 +32,45 @@ type attribute struct {
 }
 
 var attributes = map[string]attribute{
-	"id":          {expr.Text, func(c *Candidate) any { return c.ID.String() }},
-	"name":        {expr.Text, func(c *Candidate) any { return c.Ad.Name }},
-	"site":        {expr.Text, func(c *Candidate) any { return c.Ad.Site }},
-	"os":          {expr.Text, func(c *Candidate) any { return c.Ad.Os }},
-	"distro":      {expr.Text, func(c *Candidate) any { return c.Ad.Distro }},
-	"arch":        {expr.Text, func(c *Candidate) any { return c.Ad.Arch }},
-	"microarch":   {expr.Text, func(c *Candidate) any { return c.Ad.Microarch }},
-	"features":    {expr.List, func(c *Candidate) any { return c.Ad.Features }},
-	"machine":     {expr.Text, func(c *Candidate) any { return c.Ad.Machine }},
-	"sandbox":     {expr.Text, func(c *Candidate) any { return c.Ad.Sandbox }},
-	"cpus":        {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetCpus()) }},
-	"memory":      {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetMemory()) }},
-	"disk":        {expr.Number, func(c *Candidate) any { return float64(Disk(c.Ad)) }},
-	"speed":       {expr.Number, func(c *Candidate) any { return c.Ad.Speed }},
-	"bandwidth":   {expr.Number, (*Candidate).bandwidth},
-	"price":       {expr.Number, func(*Candidate) any { return 0.0 }}, // Nodes lend for nothing; only files have prices.
-	"trust":       {expr.Number, func(c *Candidate) any { return c.Trust }},
-	"level":       {expr.Number, func(c *Candidate) any { return float64(c.Level()) }},
-	"guest":       {expr.Flag, func(c *Candidate) any { return c.Ad.Guest }},
-	"state":       {expr.Text, func(c *Candidate) any { return c.State() }},
-	"free_cpus":   {expr.Number, func(c *Candidate) any { return float64(c.FreeCPUs) }},
-	"labels":      {expr.Map, func(c *Candidate) any { return c.Ad.Labels }},
-	"runtimes":    {expr.List, func(c *Candidate) any { return c.Ad.Runtimes }},
-	"shares":      {expr.List, func(c *Candidate) any { return ShareNames(c.Ad) }},
-	"network":     {expr.Text, func(c *Candidate) any { return c.Ad.Network }},
-	"gpus":        {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetGpus()) }},
-	"gpu_name":    {expr.Text, func(c *Candidate) any { return c.Ad.GetGpu().GetName() }},
-	"gpu_driver":  {expr.Text, func(c *Candidate) any { return c.Ad.GetGpu().GetDriver() }},
-	"gpu_memory":  {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetGpu().GetMemory()) }},
-	"gpu_compute": {expr.Number, func(c *Candidate) any { return c.Ad.GetGpu().GetCompute() }},
-	"software":    {expr.List, func(c *Candidate) any { return c.Ad.Software }},
+	"id":           {expr.Text, func(c *Candidate) any { return c.ID.String() }},
+	"name":         {expr.Text, func(c *Candidate) any { return c.Ad.Name }},
+	"site":         {expr.Text, func(c *Candidate) any { return c.Ad.Site }},
+	"os":           {expr.Text, func(c *Candidate) any { return c.Ad.Os }},
+	"distro":       {expr.Text, func(c *Candidate) any { return c.Ad.Distro }},
+	"arch":         {expr.Text, func(c *Candidate) any { return c.Ad.Arch }},
+	"microarch":    {expr.Text, func(c *Candidate) any { return c.Ad.Microarch }},
+	"features":     {expr.List, func(c *Candidate) any { return c.Ad.Features }},
+	"machine":      {expr.Text, func(c *Candidate) any { return c.Ad.Machine }},
+	"sandbox":      {expr.Text, func(c *Candidate) any { return c.Ad.Sandbox }},
+	"cpus":         {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetCpus()) }},
+	"memory":       {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetMemory()) }},
+	"disk":         {expr.Number, func(c *Candidate) any { return float64(Disk(c.Ad)) }},
+	"speed":        {expr.Number, func(c *Candidate) any { return c.Ad.Speed }},
+	"bandwidth":    {expr.Number, (*Candidate).bandwidth},
+	"price":        {expr.Number, func(c *Candidate) any { return c.Ad.Tariff.Price() }},
+	"response":     {expr.Number, func(c *Candidate) any { return c.Record().Response }},
+	"success":      {expr.Number, func(c *Candidate) any { return c.Record().Success }},
+	"availability": {expr.Number, func(c *Candidate) any { return c.Record().Availability }},
+	"trust":        {expr.Number, func(c *Candidate) any { return c.Trust }},
+	"level":        {expr.Number, func(c *Candidate) any { return float64(c.Level()) }},
+	"guest":        {expr.Flag, func(c *Candidate) any { return c.Ad.Guest }},
+	"state":        {expr.Text, func(c *Candidate) any { return c.State() }},
+	"free_cpus":    {expr.Number, func(c *Candidate) any { return float64(c.FreeCPUs) }},
+	"labels":       {expr.Map, func(c *Candidate) any { return c.Ad.Labels }},
+	"runtimes":     {expr.List, func(c *Candidate) any { return c.Ad.Runtimes }},
+	"shares":       {expr.List, func(c *Candidate) any { return ShareNames(c.Ad) }},
+	"network":      {expr.Text, func(c *Candidate) any { return c.Ad.Network }},
+	"gpus":         {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetLends().GetGpus()) }},
+	"gpu_name":     {expr.Text, func(c *Candidate) any { return c.Ad.GetGpu().GetName() }},
+	"gpu_driver":   {expr.Text, func(c *Candidate) any { return c.Ad.GetGpu().GetDriver() }},
+	"gpu_memory":   {expr.Number, func(c *Candidate) any { return float64(c.Ad.GetGpu().GetMemory()) }},
+	"gpu_compute":  {expr.Number, func(c *Candidate) any { return c.Ad.GetGpu().GetCompute() }},
+	"software":     {expr.List, func(c *Candidate) any { return c.Ad.Software }},
 }
 
 var (
 	// subjective attributes differ from asker to asker, and passing ones change with every task.
-	subjective, passing = []string{"trust", "level"}, []string{"state", "free_cpus"}
+	subjective, passing = []string{"trust", "level", "response", "success", "availability"}, []string{"state", "free_cpus"}
 
 	// subjects lists the attributes that isA looks at for each of its receivers.
 	subjects = map[string][]string{"os": {"os", "distro"}, "arch": {"arch", "microarch", "features"}, "gpu": {"gpu_name"}, "machine": {"machine"}}
@@ -126,6 +131,9 @@ func (c *Candidate) bandwidth() any {
 	}
 	return float64(c.Ad.Bandwidth)
 }
+
+// Record is the node's service in the asker's eyes.
+func (c *Candidate) Record() *wire.Record { return c.Ad.Record.Judged(c.Seen, c.Ad.Guest) }
 
 // Level is the node's security level in the asker's eyes.
 func (c *Candidate) Level() trust.Level { return trust.LevelOf(c.Trust, c.Ad.Sandbox, c.Ad.Guest) }

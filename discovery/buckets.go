@@ -154,7 +154,9 @@ type Shard struct{ Bits, Prefix uint32 }
 const gridsPerShard, maxShardBits = 32, 8
 
 // ShardBits is what a grid that knows of so many others lists itself with.
-func ShardBits(grids int) uint32 { return uint32(min(bits.Len(uint(grids/gridsPerShard)), maxShardBits)) }
+func ShardBits(grids int) uint32 {
+	return uint32(min(bits.Len(uint(grids/gridsPerShard)), maxShardBits))
+}
 
 // Keys lists where the grid is listed: in its shard of EveryGrid and of each of its buckets. The grids of one shard are
 // also under EveryGrid itself, from where a super-peer that knows no other learns how many shards there are.

@@ -81,8 +81,9 @@ func (x *Index) columns() *expr.Table {
 // Asker is whoever a query is answered for.
 type Asker struct {
 	// Owner, if set, wants to run tasks, so a match must also be willing to serve it.
-	Owner peer.ID
-	Trust []*wire.Rating
+	Owner    peer.ID
+	Trust    []*wire.Rating
+	Observed []*wire.Observed
 	// FreeCPUs, if set, tells how many of a node's cores are idle.
 	FreeCPUs func(peer.ID) int32
 }
@@ -94,13 +95,18 @@ func (x *Index) showTo(a Asker) {
 	}
 	for i := range x.rows {
 		c := &x.rows[i]
-		if c.Trust = trust.Unknown(c.Ad.Guest); a.FreeCPUs != nil {
+		if c.Trust, c.Seen = trust.Unknown(c.Ad.Guest), nil; a.FreeCPUs != nil {
 			c.FreeCPUs = a.FreeCPUs(c.ID)
 		}
 	}
 	for _, r := range a.Trust {
 		if at, found := x.find(peer.ID(r.Node)); found {
 			x.rows[at].Trust = r.Trust
+		}
+	}
+	for _, o := range a.Observed {
+		if at, found := x.find(peer.ID(o.Node)); found {
+			x.rows[at].Seen = o.Record
 		}
 	}
 	if x.table != nil {

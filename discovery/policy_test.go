@@ -63,11 +63,11 @@ func TestAnalysis(t *testing.T) {
 	put(&there, "c", "ubuntu", 12, 60, false)
 	put(&there, "d", "ubuntu", 32, 64, true)
 	for require, want := range map[string]string{
-		"cpus >= 10 && memory >= 64*GiB":   "[2 2] [d] [] c[change memory >= 64 * GiB to memory >= 60*GiB]",
+		"cpus >= 10 && memory >= 64*GiB":      "[2 2] [d] [] c[change memory >= 64 * GiB to memory >= 60*GiB]",
 		`os.isA("ubuntu") && memory > 63*GiB`: "[3 2] [d] [b] c[change memory > 63 * GiB to memory >= 60*GiB]",
-		"64 < cpus":                        `[0 the most on offer is 32] [] [] c[change 64 < cpus to cpus >= 12]`,
-		`labels.rom == "b12"`:              `[0 on offer: ["room=b12"]] [] [] a[drop labels.rom == "b12"]`,
-		`os == "ubuntu"`:                   `[0 on offer: ["linux"]] [] [] a[change os == "ubuntu" to os.isA("ubuntu")]`,
+		"64 < cpus":                           `[0 the most on offer is 32] [] [] c[change 64 < cpus to cpus >= 12]`,
+		`labels.rom == "b12"`:                 `[0 on offer: ["room=b12"]] [] [] a[drop labels.rom == "b12"]`,
+		`os == "ubuntu"`:                      `[0 on offer: ["linux"]] [] [] a[change os == "ubuntu" to os.isA("ubuntu")]`,
 	} {
 		q, asker := compiled(t, &wire.Needs{Require: require}), Asker{Owner: "owner"}
 		total := here.Analyse(q, asker)

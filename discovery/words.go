@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-		"strings"
+	"strings"
 
 	"github.com/peergrid/peergrid/discovery/expr"
 	"github.com/peergrid/peergrid/discovery/ontology"

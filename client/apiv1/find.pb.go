@@ -65,7 +65,11 @@ type Node struct {
 	// Bytes a second; unset until it has been measured.
 	Bandwidth *int64  `protobuf:"varint,34,opt,name=bandwidth,proto3,oneof" json:"bandwidth,omitempty"`
 	Price     float64 `protobuf:"fixed64,35,opt,name=price,proto3" json:"price,omitempty"`
-	Guest     bool    `protobuf:"varint,36,opt,name=guest,proto3" json:"guest,omitempty"`
+	// Seconds lost around a task, and shares from 0 to 1: the node's own record, outweighed by what the asking node has seen.
+	Response     float64 `protobuf:"fixed64,50,opt,name=response,proto3" json:"response,omitempty"`
+	Success      float64 `protobuf:"fixed64,51,opt,name=success,proto3" json:"success,omitempty"`
+	Availability float64 `protobuf:"fixed64,52,opt,name=availability,proto3" json:"availability,omitempty"`
+	Guest        bool    `protobuf:"varint,36,opt,name=guest,proto3" json:"guest,omitempty"`
 	// Its security level in the asking node's eyes, from 0 to 4.
 	Level int32 `protobuf:"varint,37,opt,name=level,proto3" json:"level,omitempty"`
 	// Its rule and rank over jobs.
@@ -348,6 +352,27 @@ func (x *Node) GetBandwidth() int64 {
 func (x *Node) GetPrice() float64 {
 	if x != nil {
 		return x.Price
+	}
+	return 0
+}
+
+func (x *Node) GetResponse() float64 {
+	if x != nil {
+		return x.Response
+	}
+	return 0
+}
+
+func (x *Node) GetSuccess() float64 {
+	if x != nil {
+		return x.Success
+	}
+	return 0
+}
+
+func (x *Node) GetAvailability() float64 {
+	if x != nil {
+		return x.Availability
 	}
 	return 0
 }
@@ -1173,7 +1198,7 @@ var File_client_apiv1_find_proto protoreflect.FileDescriptor
 
 const file_client_apiv1_find_proto_rawDesc = "" +
 	"\n" +
-	"\x17client/apiv1/find.proto\x12\x0fpeergrid.api.v1\"\xbb\b\n" +
+	"\x17client/apiv1/find.proto\x12\x0fpeergrid.api.v1\"\x95\t\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1214,7 +1239,10 @@ const file_client_apiv1_find_proto_rawDesc = "" +
 	"\bfeatures\x18  \x03(\tR\bfeatures\x12\x18\n" +
 	"\amachine\x18! \x01(\tR\amachine\x12!\n" +
 	"\tbandwidth\x18\" \x01(\x03H\x00R\tbandwidth\x88\x01\x01\x12\x14\n" +
-	"\x05price\x18# \x01(\x01R\x05price\x12\x14\n" +
+	"\x05price\x18# \x01(\x01R\x05price\x12\x1a\n" +
+	"\bresponse\x182 \x01(\x01R\bresponse\x12\x18\n" +
+	"\asuccess\x183 \x01(\x01R\asuccess\x12\"\n" +
+	"\favailability\x184 \x01(\x01R\favailability\x12\x14\n" +
 	"\x05guest\x18$ \x01(\bR\x05guest\x12\x14\n" +
 	"\x05level\x18% \x01(\x05R\x05level\x12\x16\n" +
 	"\x06accept\x18& \x01(\tR\x06accept\x12\x16\n" +

@@ -49,7 +49,7 @@ func (n shownNode) MarshalJSON() ([]byte, error) {
 }
 
 func nodeHeader(ranked bool) []any {
-	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "GPUS", "SPEED", "TRUST", "LABELS", "ID"}
+	header := []any{"NAME", "ROLE", "STATE", "SITE", "SYSTEM", "CPUS", "FREE", "MEMORY", "DISK", "GPUS", "SPEED", "TRUST", "PRICE", "RESPONSE", "SUCCESS", "AVAILABILITY", "LABELS", "ID"}
 	if ranked {
 		header = slices.Insert(header, 1, "RANK")
 	}
@@ -88,7 +88,8 @@ func (n shownNode) row(ranked bool) []any {
 	}
 	row := []any{
 		text("name"), text("role"), text("state"), text("site"), strings.Trim(text("os")+"/"+text("arch"), "/"), text("cpus"), text("free_cpus"),
-		number("memory", bytes), number("disk", bytes), text("gpus"), number("speed", decimal), number("trust", decimal), labels, text("id"),
+		number("memory", bytes), number("disk", bytes), text("gpus"), number("speed", decimal), number("trust", decimal),
+		number("price", decimal), number("response", seconds), number("success", decimal), number("availability", decimal), labels, text("id"),
 	}
 	if ranked {
 		row = slices.Insert(row, 1, any(number("rank", showRank)))

@@ -11,9 +11,10 @@ import (
 
 func nodesCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "nodes",
-		Short: "List the network's nodes and what they lend",
-		Args:  operands,
+		Use:     "nodes",
+		Short:   "List the network's nodes and what they lend",
+		Example: "  peergrid nodes\n  peergrid nodes --json",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			found, err := a.client().Node.Find(cmd.Context(), &apiv1.FindRequest{})
 			if err != nil {
@@ -38,9 +39,10 @@ func decimal(n float64) string { return fmt.Sprintf("%.2f", n) }
 
 func gridsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "grids",
-		Short: "List the network's grids, each a super-peer and its members",
-		Args:  operands,
+		Use:     "grids",
+		Short:   "List the network's grids, each a super-peer and its members",
+		Example: "  peergrid grids",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			list, err := a.client().Node.Grids(cmd.Context(), nil)
 			if err != nil {

@@ -283,7 +283,7 @@ func (l *Language) suggest(text, name string, o *ontology.Ontology) string {
 		return fmt.Sprintf("there is no function %s; some are isA, suits, startsWith, endsWith, contains, matches, size, has and double", name)
 	}
 	// CEL reports only the first word of job.cpu.
-	if dotted := regexp.MustCompile(`\b` + regexp.QuoteMeta(name) + `\.\w+`).FindAllString(text, -1); name == "job" {
+	if dotted := regexp.MustCompile(`\b`+regexp.QuoteMeta(name)+`\.\w+`).FindAllString(text, -1); name == "job" {
 		if at := slices.IndexFunc(dotted, func(word string) bool { _, ok := l.Kinds[word]; return !ok }); at >= 0 {
 			name = dotted[at]
 		}

@@ -182,7 +182,9 @@ func (a *Atom) Degree(row Row) ontology.Degree {
 }
 
 // Excludes reports whether no row can pass both tests.
-func (a *Atom) Excludes(b *Atom) bool { return a.Column == b.Column && (a.excludes(b) || b.excludes(a)) }
+func (a *Atom) Excludes(b *Atom) bool {
+	return a.Column == b.Column && (a.excludes(b) || b.excludes(a))
+}
 
 func (a *Atom) excludes(b *Atom) bool {
 	switch {

@@ -31,15 +31,15 @@ func TestAnExtensionAddsToWhatIsShipped(t *testing.T) {
 		t.Error("the classes are not as the file says, or have got into the shipped ontology")
 	}
 	for text, want := range map[string]string{
-		"classes: {a: {is: b}, b: {is: a}}":   "its own ancestor",
-		"classes: {a: {is: linxu}}":           `did you mean "linux"`,
-		"classes: {a: {is: [linux, bsd]}}":    `"a" is both "bsd" and "linux"`,
-		"classes: {a: {is: [linux, cuda]}}":   "cannot be under both",
-		"classes: {a: {also: x86_64}}":        "names both",
-		"disjoint: [[linux, ubuntu]]":         "disjoint",
-		"classes:\n  a: {parent: linux}":      `line 2: unknown key "parent"`,
-		"rules: {'a b': cpus > 1}":            "letters, digits and hyphens",
-		strings.Repeat("#", MaxExtension+1):   "at most",
+		"classes: {a: {is: b}, b: {is: a}}": "its own ancestor",
+		"classes: {a: {is: linxu}}":         `did you mean "linux"`,
+		"classes: {a: {is: [linux, bsd]}}":  `"a" is both "bsd" and "linux"`,
+		"classes: {a: {is: [linux, cuda]}}": "cannot be under both",
+		"classes: {a: {also: x86_64}}":      "names both",
+		"disjoint: [[linux, ubuntu]]":       "disjoint",
+		"classes:\n  a: {parent: linux}":    `line 2: unknown key "parent"`,
+		"rules: {'a b': cpus > 1}":          "letters, digits and hyphens",
+		strings.Repeat("#", MaxExtension+1): "at most",
 	} {
 		if _, err := Extended(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40s: got %v, want %q", text, err, want)

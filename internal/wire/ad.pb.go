@@ -134,8 +134,11 @@ type Ad struct {
 	// Other programs leave it far fewer cores than it lends.
 	Overloaded bool `protobuf:"varint,26,opt,name=overloaded,proto3" json:"overloaded,omitempty"`
 	// It cannot run tasks, for the reason in closed.
-	Failed        bool    `protobuf:"varint,27,opt,name=failed,proto3" json:"failed,omitempty"`
-	Policy        *Policy `protobuf:"bytes,28,opt,name=policy,proto3" json:"policy,omitempty"`
+	Failed bool    `protobuf:"varint,27,opt,name=failed,proto3" json:"failed,omitempty"`
+	Policy *Policy `protobuf:"bytes,28,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Without a tariff it keeps no accounts.
+	Tariff        *Tariff `protobuf:"bytes,42,opt,name=tariff,proto3" json:"tariff,omitempty"`
+	Record        *Record `protobuf:"bytes,41,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +372,20 @@ func (x *Ad) GetFailed() bool {
 func (x *Ad) GetPolicy() *Policy {
 	if x != nil {
 		return x.Policy
+	}
+	return nil
+}
+
+func (x *Ad) GetTariff() *Tariff {
+	if x != nil {
+		return x.Tariff
+	}
+	return nil
+}
+
+func (x *Ad) GetRecord() *Record {
+	if x != nil {
+		return x.Record
 	}
 	return nil
 }
@@ -1150,7 +1167,11 @@ type Search struct {
 	// The stamp of an earlier answer. The super-peer waits a while for something to change since.
 	After uint64 `protobuf:"fixed64,8,opt,name=after,proto3" json:"after,omitempty"`
 	// Tell the round trips between grids.
-	Trips         bool `protobuf:"varint,9,opt,name=trips,proto3" json:"trips,omitempty"`
+	Trips bool `protobuf:"varint,9,opt,name=trips,proto3" json:"trips,omitempty"`
+	// Tell when each match could start tasks.
+	Outlook bool `protobuf:"varint,20,opt,name=outlook,proto3" json:"outlook,omitempty"`
+	// What the asker has seen of workers, for expressions on their records.
+	Observed      []*Observed `protobuf:"bytes,21,rep,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1248,6 +1269,20 @@ func (x *Search) GetTrips() bool {
 	return false
 }
 
+func (x *Search) GetOutlook() bool {
+	if x != nil {
+		return x.Outlook
+	}
+	return false
+}
+
+func (x *Search) GetObserved() []*Observed {
+	if x != nil {
+		return x.Observed
+	}
+	return nil
+}
+
 type Entry struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Card     *Signed                `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
@@ -1258,7 +1293,8 @@ type Entry struct {
 	// What is neither in use nor booked.
 	Free *Resources `protobuf:"bytes,6,opt,name=free,proto3" json:"free,omitempty"`
 	// The node's round trip to its super-peer; 0 if unknown, or if it is the super-peer.
-	RttSeconds    float64 `protobuf:"fixed64,7,opt,name=rtt_seconds,json=rttSeconds,proto3" json:"rtt_seconds,omitempty"`
+	RttSeconds    float64  `protobuf:"fixed64,7,opt,name=rtt_seconds,json=rttSeconds,proto3" json:"rtt_seconds,omitempty"`
+	Outlook       *Outlook `protobuf:"bytes,20,opt,name=outlook,proto3" json:"outlook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1342,6 +1378,65 @@ func (x *Entry) GetRttSeconds() float64 {
 	return 0
 }
 
+func (x *Entry) GetOutlook() *Outlook {
+	if x != nil {
+		return x.Outlook
+	}
+	return nil
+}
+
+type Observed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          []byte                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Record        *Record                `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Observed) Reset() {
+	*x = Observed{}
+	mi := &file_internal_wire_ad_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Observed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Observed) ProtoMessage() {}
+
+func (x *Observed) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_ad_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Observed.ProtoReflect.Descriptor instead.
+func (*Observed) Descriptor() ([]byte, []int) {
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Observed) GetNode() []byte {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *Observed) GetRecord() *Record {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
 type ClauseCount struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Text   string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
@@ -1357,7 +1452,7 @@ type ClauseCount struct {
 
 func (x *ClauseCount) Reset() {
 	*x = ClauseCount{}
-	mi := &file_internal_wire_ad_proto_msgTypes[13]
+	mi := &file_internal_wire_ad_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1464,7 @@ func (x *ClauseCount) String() string {
 func (*ClauseCount) ProtoMessage() {}
 
 func (x *ClauseCount) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[13]
+	mi := &file_internal_wire_ad_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1477,7 @@ func (x *ClauseCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClauseCount.ProtoReflect.Descriptor instead.
 func (*ClauseCount) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ClauseCount) GetText() string {
@@ -1440,7 +1535,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_internal_wire_ad_proto_msgTypes[14]
+	mi := &file_internal_wire_ad_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1547,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[14]
+	mi := &file_internal_wire_ad_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1560,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Change) GetNode() string {
@@ -1503,7 +1598,7 @@ type NearMiss struct {
 
 func (x *NearMiss) Reset() {
 	*x = NearMiss{}
-	mi := &file_internal_wire_ad_proto_msgTypes[15]
+	mi := &file_internal_wire_ad_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1610,7 @@ func (x *NearMiss) String() string {
 func (*NearMiss) ProtoMessage() {}
 
 func (x *NearMiss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[15]
+	mi := &file_internal_wire_ad_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1623,7 @@ func (x *NearMiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NearMiss.ProtoReflect.Descriptor instead.
 func (*NearMiss) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NearMiss) GetNode() string {
@@ -1574,7 +1669,7 @@ type Analysis struct {
 
 func (x *Analysis) Reset() {
 	*x = Analysis{}
-	mi := &file_internal_wire_ad_proto_msgTypes[16]
+	mi := &file_internal_wire_ad_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1681,7 @@ func (x *Analysis) String() string {
 func (*Analysis) ProtoMessage() {}
 
 func (x *Analysis) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[16]
+	mi := &file_internal_wire_ad_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1694,7 @@ func (x *Analysis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Analysis.ProtoReflect.Descriptor instead.
 func (*Analysis) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Analysis) GetClauses() []*ClauseCount {
@@ -1649,7 +1744,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_internal_wire_ad_proto_msgTypes[17]
+	mi := &file_internal_wire_ad_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1756,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[17]
+	mi := &file_internal_wire_ad_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1769,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Refusal) GetReason() string {
@@ -1710,7 +1805,7 @@ type Trip struct {
 
 func (x *Trip) Reset() {
 	*x = Trip{}
-	mi := &file_internal_wire_ad_proto_msgTypes[18]
+	mi := &file_internal_wire_ad_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +1817,7 @@ func (x *Trip) String() string {
 func (*Trip) ProtoMessage() {}
 
 func (x *Trip) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[18]
+	mi := &file_internal_wire_ad_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +1830,7 @@ func (x *Trip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trip.ProtoReflect.Descriptor instead.
 func (*Trip) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Trip) GetFrom() []byte {
@@ -1779,7 +1874,7 @@ type Searched struct {
 
 func (x *Searched) Reset() {
 	*x = Searched{}
-	mi := &file_internal_wire_ad_proto_msgTypes[19]
+	mi := &file_internal_wire_ad_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1886,7 @@ func (x *Searched) String() string {
 func (*Searched) ProtoMessage() {}
 
 func (x *Searched) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[19]
+	mi := &file_internal_wire_ad_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1899,7 @@ func (x *Searched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Searched.ProtoReflect.Descriptor instead.
 func (*Searched) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Searched) GetNodes() int32 {
@@ -1895,7 +1990,7 @@ type Gauge struct {
 
 func (x *Gauge) Reset() {
 	*x = Gauge{}
-	mi := &file_internal_wire_ad_proto_msgTypes[20]
+	mi := &file_internal_wire_ad_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1907,7 +2002,7 @@ func (x *Gauge) String() string {
 func (*Gauge) ProtoMessage() {}
 
 func (x *Gauge) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_ad_proto_msgTypes[20]
+	mi := &file_internal_wire_ad_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1920,7 +2015,7 @@ func (x *Gauge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gauge.ProtoReflect.Descriptor instead.
 func (*Gauge) Descriptor() ([]byte, []int) {
-	return file_internal_wire_ad_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_ad_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Gauge) GetSize() int32 {
@@ -1941,12 +2036,12 @@ var File_internal_wire_ad_proto protoreflect.FileDescriptor
 
 const file_internal_wire_ad_proto_rawDesc = "" +
 	"\n" +
-	"\x16internal/wire/ad.proto\x12\rpeergrid.wire\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"_\n" +
+	"\x16internal/wire/ad.proto\x12\rpeergrid.wire\x1a\x1ainternal/wire/ledger.proto\x1a\x1binternal/wire/overlay.proto\x1a\x19internal/wire/trust.proto\"_\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04disk\x18\x03 \x01(\x03R\x04disk\x12\x12\n" +
-	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\xb1\a\n" +
+	"\x04gpus\x18\x04 \x01(\x05R\x04gpus\"\x8f\b\n" +
 	"\x02Ad\x120\n" +
 	"\aversion\x18\x01 \x01(\v2\x16.peergrid.wire.VersionR\aversion\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1979,7 +2074,9 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"overloaded\x18\x1a \x01(\bR\n" +
 	"overloaded\x12\x16\n" +
 	"\x06failed\x18\x1b \x01(\bR\x06failed\x12-\n" +
-	"\x06policy\x18\x1c \x01(\v2\x15.peergrid.wire.PolicyR\x06policy\x1a9\n" +
+	"\x06policy\x18\x1c \x01(\v2\x15.peergrid.wire.PolicyR\x06policy\x12-\n" +
+	"\x06tariff\x18* \x01(\v2\x15.peergrid.wire.TariffR\x06tariff\x12-\n" +
+	"\x06record\x18) \x01(\v2\x15.peergrid.wire.RecordR\x06record\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
@@ -2051,7 +2148,7 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x05super\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x05super\x123\n" +
 	"\tsummaries\x18\x02 \x03(\v2\x15.peergrid.wire.SignedR\tsummaries\";\n" +
 	"\bExchange\x12/\n" +
-	"\asummary\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"\x8a\x02\n" +
+	"\asummary\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\asummary\"\xd9\x02\n" +
 	"\x06Search\x12*\n" +
 	"\x05needs\x18\x01 \x01(\v2\x14.peergrid.wire.NeedsR\x05needs\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12#\n" +
@@ -2061,7 +2158,9 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x05trust\x18\x06 \x03(\v2\x15.peergrid.wire.RatingR\x05trust\x12\x10\n" +
 	"\x03any\x18\a \x01(\bR\x03any\x12\x14\n" +
 	"\x05after\x18\b \x01(\x06R\x05after\x12\x14\n" +
-	"\x05trips\x18\t \x01(\bR\x05trips\"\xef\x01\n" +
+	"\x05trips\x18\t \x01(\bR\x05trips\x12\x18\n" +
+	"\aoutlook\x18\x14 \x01(\bR\aoutlook\x123\n" +
+	"\bobserved\x18\x15 \x03(\v2\x17.peergrid.wire.ObservedR\bobserved\"\xa1\x02\n" +
 	"\x05Entry\x12)\n" +
 	"\x04card\x18\x01 \x01(\v2\x15.peergrid.wire.SignedR\x04card\x12%\n" +
 	"\x02ad\x18\x02 \x01(\v2\x15.peergrid.wire.SignedR\x02ad\x12\x14\n" +
@@ -2070,7 +2169,11 @@ const file_internal_wire_ad_proto_rawDesc = "" +
 	"\x04rank\x18\x05 \x01(\x01R\x04rank\x12,\n" +
 	"\x04free\x18\x06 \x01(\v2\x18.peergrid.wire.ResourcesR\x04free\x12\x1f\n" +
 	"\vrtt_seconds\x18\a \x01(\x01R\n" +
-	"rttSeconds\"\xb6\x01\n" +
+	"rttSeconds\x120\n" +
+	"\aoutlook\x18\x14 \x01(\v2\x16.peergrid.wire.OutlookR\aoutlook\"M\n" +
+	"\bObserved\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\fR\x04node\x12-\n" +
+	"\x06record\x18\x02 \x01(\v2\x15.peergrid.wire.RecordR\x06record\"\xb6\x01\n" +
 	"\vClauseCount\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06passed\x18\x02 \x01(\x05R\x06passed\x12\x1c\n" +
@@ -2133,7 +2236,7 @@ func file_internal_wire_ad_proto_rawDescGZIP() []byte {
 	return file_internal_wire_ad_proto_rawDescData
 }
 
-var file_internal_wire_ad_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_internal_wire_ad_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_internal_wire_ad_proto_goTypes = []any{
 	(*Resources)(nil),   // 0: peergrid.wire.Resources
 	(*Ad)(nil),          // 1: peergrid.wire.Ad
@@ -2148,53 +2251,62 @@ var file_internal_wire_ad_proto_goTypes = []any{
 	(*Exchange)(nil),    // 10: peergrid.wire.Exchange
 	(*Search)(nil),      // 11: peergrid.wire.Search
 	(*Entry)(nil),       // 12: peergrid.wire.Entry
-	(*ClauseCount)(nil), // 13: peergrid.wire.ClauseCount
-	(*Change)(nil),      // 14: peergrid.wire.Change
-	(*NearMiss)(nil),    // 15: peergrid.wire.NearMiss
-	(*Analysis)(nil),    // 16: peergrid.wire.Analysis
-	(*Refusal)(nil),     // 17: peergrid.wire.Refusal
-	(*Trip)(nil),        // 18: peergrid.wire.Trip
-	(*Searched)(nil),    // 19: peergrid.wire.Searched
-	(*Gauge)(nil),       // 20: peergrid.wire.Gauge
-	nil,                 // 21: peergrid.wire.Ad.LabelsEntry
-	(*Version)(nil),     // 22: peergrid.wire.Version
-	(*Signed)(nil),      // 23: peergrid.wire.Signed
-	(*Rating)(nil),      // 24: peergrid.wire.Rating
+	(*Observed)(nil),    // 13: peergrid.wire.Observed
+	(*ClauseCount)(nil), // 14: peergrid.wire.ClauseCount
+	(*Change)(nil),      // 15: peergrid.wire.Change
+	(*NearMiss)(nil),    // 16: peergrid.wire.NearMiss
+	(*Analysis)(nil),    // 17: peergrid.wire.Analysis
+	(*Refusal)(nil),     // 18: peergrid.wire.Refusal
+	(*Trip)(nil),        // 19: peergrid.wire.Trip
+	(*Searched)(nil),    // 20: peergrid.wire.Searched
+	(*Gauge)(nil),       // 21: peergrid.wire.Gauge
+	nil,                 // 22: peergrid.wire.Ad.LabelsEntry
+	(*Version)(nil),     // 23: peergrid.wire.Version
+	(*Tariff)(nil),      // 24: peergrid.wire.Tariff
+	(*Record)(nil),      // 25: peergrid.wire.Record
+	(*Signed)(nil),      // 26: peergrid.wire.Signed
+	(*Rating)(nil),      // 27: peergrid.wire.Rating
+	(*Outlook)(nil),     // 28: peergrid.wire.Outlook
 }
 var file_internal_wire_ad_proto_depIdxs = []int32{
-	22, // 0: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
+	23, // 0: peergrid.wire.Ad.version:type_name -> peergrid.wire.Version
 	0,  // 1: peergrid.wire.Ad.lends:type_name -> peergrid.wire.Resources
-	21, // 2: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
+	22, // 2: peergrid.wire.Ad.labels:type_name -> peergrid.wire.Ad.LabelsEntry
 	3,  // 3: peergrid.wire.Ad.shares:type_name -> peergrid.wire.Share
 	4,  // 4: peergrid.wire.Ad.gpu:type_name -> peergrid.wire.GPU
 	2,  // 5: peergrid.wire.Ad.policy:type_name -> peergrid.wire.Policy
-	0,  // 6: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
-	22, // 7: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
-	23, // 8: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
-	23, // 9: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
-	7,  // 10: peergrid.wire.Summary.digest:type_name -> peergrid.wire.Facts
-	23, // 11: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
-	23, // 12: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
-	23, // 13: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
-	5,  // 14: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
-	24, // 15: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
-	23, // 16: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
-	23, // 17: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
-	0,  // 18: peergrid.wire.Entry.free:type_name -> peergrid.wire.Resources
-	13, // 19: peergrid.wire.Analysis.clauses:type_name -> peergrid.wire.ClauseCount
-	17, // 20: peergrid.wire.Analysis.refusals:type_name -> peergrid.wire.Refusal
-	14, // 21: peergrid.wire.Analysis.change:type_name -> peergrid.wire.Change
-	15, // 22: peergrid.wire.Analysis.near_misses:type_name -> peergrid.wire.NearMiss
-	12, // 23: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
-	16, // 24: peergrid.wire.Searched.analysis:type_name -> peergrid.wire.Analysis
-	23, // 25: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
-	18, // 26: peergrid.wire.Searched.trips:type_name -> peergrid.wire.Trip
-	23, // 27: peergrid.wire.Searched.its_super:type_name -> peergrid.wire.Signed
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	24, // 6: peergrid.wire.Ad.tariff:type_name -> peergrid.wire.Tariff
+	25, // 7: peergrid.wire.Ad.record:type_name -> peergrid.wire.Record
+	0,  // 8: peergrid.wire.Needs.resources:type_name -> peergrid.wire.Resources
+	23, // 9: peergrid.wire.Summary.version:type_name -> peergrid.wire.Version
+	26, // 10: peergrid.wire.Summary.card:type_name -> peergrid.wire.Signed
+	26, // 11: peergrid.wire.Summary.standby:type_name -> peergrid.wire.Signed
+	7,  // 12: peergrid.wire.Summary.digest:type_name -> peergrid.wire.Facts
+	26, // 13: peergrid.wire.Directions.super:type_name -> peergrid.wire.Signed
+	26, // 14: peergrid.wire.Directions.summaries:type_name -> peergrid.wire.Signed
+	26, // 15: peergrid.wire.Exchange.summary:type_name -> peergrid.wire.Signed
+	5,  // 16: peergrid.wire.Search.needs:type_name -> peergrid.wire.Needs
+	27, // 17: peergrid.wire.Search.trust:type_name -> peergrid.wire.Rating
+	13, // 18: peergrid.wire.Search.observed:type_name -> peergrid.wire.Observed
+	26, // 19: peergrid.wire.Entry.card:type_name -> peergrid.wire.Signed
+	26, // 20: peergrid.wire.Entry.ad:type_name -> peergrid.wire.Signed
+	0,  // 21: peergrid.wire.Entry.free:type_name -> peergrid.wire.Resources
+	28, // 22: peergrid.wire.Entry.outlook:type_name -> peergrid.wire.Outlook
+	25, // 23: peergrid.wire.Observed.record:type_name -> peergrid.wire.Record
+	14, // 24: peergrid.wire.Analysis.clauses:type_name -> peergrid.wire.ClauseCount
+	18, // 25: peergrid.wire.Analysis.refusals:type_name -> peergrid.wire.Refusal
+	15, // 26: peergrid.wire.Analysis.change:type_name -> peergrid.wire.Change
+	16, // 27: peergrid.wire.Analysis.near_misses:type_name -> peergrid.wire.NearMiss
+	12, // 28: peergrid.wire.Searched.entries:type_name -> peergrid.wire.Entry
+	17, // 29: peergrid.wire.Searched.analysis:type_name -> peergrid.wire.Analysis
+	26, // 30: peergrid.wire.Searched.summaries:type_name -> peergrid.wire.Signed
+	19, // 31: peergrid.wire.Searched.trips:type_name -> peergrid.wire.Trip
+	26, // 32: peergrid.wire.Searched.its_super:type_name -> peergrid.wire.Signed
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_ad_proto_init() }
@@ -2202,17 +2314,18 @@ func file_internal_wire_ad_proto_init() {
 	if File_internal_wire_ad_proto != nil {
 		return
 	}
+	file_internal_wire_ledger_proto_init()
 	file_internal_wire_overlay_proto_init()
 	file_internal_wire_trust_proto_init()
 	file_internal_wire_ad_proto_msgTypes[1].OneofWrappers = []any{}
-	file_internal_wire_ad_proto_msgTypes[13].OneofWrappers = []any{}
+	file_internal_wire_ad_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_ad_proto_rawDesc), len(file_internal_wire_ad_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -96,6 +96,8 @@ func describeNode(l discovery.Listing) *apiv1.Node {
 		GpuName: ad.Gpu.GetName(), GpuDriver: ad.Gpu.GetDriver(), GpuCompute: ad.Gpu.GetCompute(), Accept: ad.Policy.GetAccept(), Prefer: ad.Policy.GetPrefer(),
 		Match: l.Degree.String(),
 	}
+	record := l.Record()
+	n.Price, n.Response, n.Success, n.Availability = ad.Tariff.Price(), record.Response, record.Success, record.Availability
 	if ad.Bandwidth > 0 {
 		n.Bandwidth = &ad.Bandwidth
 	}

@@ -27,9 +27,9 @@ type otherGrid struct {
 	// heard is when there was last news of it, and met when that came from the grid itself.
 	heard, met time.Duration
 	// changed is when it was first heard of, or last came to hold other kinds of node.
-	changed time.Duration
-	rtt        time.Duration
-	failures   int
+	changed  time.Duration
+	rtt      time.Duration
+	failures int
 	// asked counts the offloads under way, and served is when one last got anything.
 	asked  int
 	served *time.Duration
@@ -125,7 +125,9 @@ func (c *Core) hearOf(now time.Duration, s *discovery.Summary) *otherGrid {
 	return g
 }
 
-func sameFacts(a, b *wire.Facts) bool { return a.Column == b.Column && slices.Equal(a.Values, b.Values) }
+func sameFacts(a, b *wire.Facts) bool {
+	return a.Column == b.Column && slices.Equal(a.Values, b.Values)
+}
 
 func (c *Core) unlist(g *otherGrid) {
 	site := g.Super.Site

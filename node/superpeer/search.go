@@ -26,7 +26,7 @@ const (
 
 // Answer is this grid's to a search.
 func (c *Core) Answer(now time.Duration, q *discovery.Query, ask *wire.Search) *wire.Searched {
-	asker := discovery.Asker{Owner: peer.ID(ask.Owner), Trust: ask.Trust, FreeCPUs: func(id peer.ID) int32 {
+	asker := discovery.Asker{Owner: peer.ID(ask.Owner), Trust: ask.Trust, Observed: ask.Observed, FreeCPUs: func(id peer.ID) int32 {
 		return max(0, c.index.Ad(id).GetLends().GetCpus()-cores(c.members[id].load.GetRunning()))
 	}}
 	count, matches := c.index.Search(q, asker, cmp.Or(int(ask.Limit), c.index.Len()))

@@ -143,7 +143,7 @@ func directionsSize(super *wire.Signed, grids []*discovery.Summary) int {
 
 type record struct {
 	summary *discovery.Summary
-	keys []string
+	keys    []string
 	expires time.Duration
 }
 
