@@ -54,7 +54,7 @@ func ParseDocument(text string) (*yaml.Node, error) {
 		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, explainYAML(err)
+			return nil, explainYAML(err, text)
 		}
 		if doc.Content[0].Tag == "!!null" {
 			continue
@@ -76,7 +76,7 @@ func (d *Draft) parse(text string) error {
 		return &FlowError{text}
 	}
 	if root == nil || root.Kind != yaml.MappingNode {
-		return errors.New("this is not a job file, which has keys such as command and each_file")
+		return errors.New("this is not a job file, which has keys such as command and each_file, nor a flow, which has steps")
 	}
 	keys, seen := d.keys(), map[string]bool{}
 	err = pairs(root, func(key string, value *yaml.Node) error {
@@ -102,13 +102,36 @@ func (d *Draft) parse(text string) error {
 	return err
 }
 
-func explainYAML(err error) error {
-	m := yamlError.FindStringSubmatch(err.Error())
-	if m == nil {
-		return fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+// slips are the usual causes of a syntax error that cannot be seen, or that come of pasting.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("^```"), "it is a Markdown fence; remove it"},
+	{regexp.MustCompile(`^ *\t`), "it is indented with a tab; indent with spaces"},
+	{regexp.MustCompile(`^ *\x{a0}|:\x{a0}`), "it has a no-break space, as text from a web page may; type a plain space in its place"},
+	{regexp.MustCompile(`^\s*//`), "it is a // comment, which JSON does not have; in YAML, write #"},
+}
+
+func explainYAML(err error, text string) error {
+	line, message := 0, strings.TrimPrefix(err.Error(), "yaml: ")
+	if m := yamlError.FindStringSubmatch(err.Error()); m != nil {
+		line, _ = strconv.Atoi(m[1])
+		message = m[2]
 	}
-	line, _ := strconv.Atoi(m[1])
-	return atLine(line, "not valid YAML or JSON: %s; indent with spaces, and put quotes around text that holds any of { } [ ] * : #", m[2])
+	// The parser may notice a slip a line early or late, and gives no number for the first.
+	lines := strings.Split(text, "\n")
+	for i := max(line-2, 0); i <= line && i < len(lines); i++ {
+		for _, slip := range slips {
+			if slip.pattern.MatchString(lines[i]) {
+				return atLine(i+1, "not valid YAML or JSON: %s", slip.cause)
+			}
+		}
+	}
+	if line == 0 {
+		return fmt.Errorf("not valid YAML or JSON: %s", message)
+	}
+	return atLine(line, "not valid YAML or JSON: %s; indent with spaces, and put quotes around text that holds any of { } [ ] * : #", message)
 }
 
 // A reader takes the value of one key into a Draft.

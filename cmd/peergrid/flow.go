@@ -205,7 +205,7 @@ func (a *app) showPlan(w *work) error {
 		return err
 	}
 	for _, pin := range f.Pins {
-		fmt.Fprintf(a.stdout, "pins the %s %s@%s of %s (%.12s)\n", pin.Kind, pin.Name, pin.Version, pin.Provider, pin.Digest)
+		fmt.Fprintln(a.stdout, printable(fmt.Sprintf("pins the %s %s@%s of %s (%.12s)", pin.Kind, pin.Name, pin.Version, pin.Provider, pin.Digest)))
 	}
 	return nil
 }

@@ -19,9 +19,10 @@ import (
 
 func jobsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "jobs [FLOW]",
-		Short: "List this node's jobs, oldest first, or a flow's steps",
-		Args:  operands,
+		Use:     "jobs [FLOW]",
+		Short:   "List this node's jobs, oldest first, or a flow's steps",
+		Example: "  peergrid jobs\n  peergrid jobs last   # the steps of a flow",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return a.listSteps(cmd.Context(), args[0])
@@ -249,9 +250,10 @@ func firstFailure(ctx context.Context, c *client.Client, j *apiv1.Job) error {
 
 func cancelCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "cancel JOB",
-		Short: "Stop a job's tasks, and keep the results so far",
-		Args:  operands,
+		Use:     "cancel JOB",
+		Short:   "Stop a job's tasks, and keep the results so far",
+		Example: "  peergrid cancel last",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			j, err := a.client().Jobs.Cancel(cmd.Context(), &apiv1.JobRef{Job: args[0]})
 			if err != nil {
@@ -294,9 +296,10 @@ func retryCommand(a *app) *cobra.Command {
 
 func rmCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "rm JOB",
-		Short: "Delete a job that has ended, and its files on the node",
-		Args:  operands,
+		Use:     "rm JOB",
+		Short:   "Delete a job that has ended, and its files on the node",
+		Example: "  peergrid rm last",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			j, err := a.client().Jobs.Remove(cmd.Context(), &apiv1.JobRef{Job: args[0]})
 			if err != nil {

@@ -16,9 +16,10 @@ import (
 
 func serviceCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "service",
-		Short: "Publish and find the services that flows use",
-		Long:  "Publish and find the services that flows use. SERVICE is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
+		Use:     "service",
+		Short:   "Publish and find the services that flows use",
+		Example: "  peergrid service list\n  peergrid service show regrid",
+		Long:    "Publish and find the services that flows use. SERVICE is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
 	}
 	var onlyHere bool
 	publish := &cobra.Command{
@@ -37,19 +38,21 @@ func serviceCommand(a *app) *cobra.Command {
 	}
 	publish.Flags().BoolVar(&onlyHere, "only-here", false, "the service runs on this node alone, as a licensed tool must")
 	cmd.AddCommand(publish, listEntriesCommand(a, flow.ServiceKind), &cobra.Command{
-		Use:   "show SERVICE",
-		Short: "Show a service's parameters, ports and recipes",
-		Args:  operands,
-		RunE:  func(cmd *cobra.Command, args []string) error { return a.showService(cmd.Context(), args[0]) },
+		Use:     "show SERVICE",
+		Short:   "Show a service's parameters, ports and recipes",
+		Example: "  peergrid service show regrid",
+		Args:    operands,
+		RunE:    func(cmd *cobra.Command, args []string) error { return a.showService(cmd.Context(), args[0]) },
 	}, withdrawCommand(a, flow.ServiceKind))
 	return cmd
 }
 
 func dataCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "data",
-		Short: "Publish and fetch the data that flows use",
-		Long:  "Publish and fetch the data that flows use. DATA is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
+		Use:     "data",
+		Short:   "Publish and fetch the data that flows use",
+		Example: "  peergrid data list\n  peergrid data get coastlines",
+		Long:    "Publish and fetch the data that flows use. DATA is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
 	}
 	entry := new(apiv1.Entry)
 	publish := &cobra.Command{
@@ -77,9 +80,10 @@ func dataCommand(a *app) *cobra.Command {
 	var dir string
 	var force bool
 	get := &cobra.Command{
-		Use:   "get DATA",
-		Short: "Fetch published files",
-		Args:  operands,
+		Use:     "get DATA",
+		Short:   "Fetch published files",
+		Example: "  peergrid data get coastlines",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := interruptible(cmd.Context())
 			defer stop()
@@ -115,9 +119,10 @@ func (a *app) publish(ctx context.Context, p *client.Publication) error {
 
 func listEntriesCommand(a *app, kind string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "list [NAME]",
-		Short: "List what the network's nodes have published",
-		Args:  operands,
+		Use:     "list [NAME]",
+		Short:   "List what the network's nodes have published",
+		Example: "  peergrid " + kind + " list",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			list, err := a.client().Registry().Entries(cmd.Context(), &apiv1.EntryRef{Kind: kind, Ref: strings.Join(args, "")})
 			if err != nil {
@@ -148,9 +153,10 @@ func runsOn(e *apiv1.Entry) string {
 
 func withdrawCommand(a *app, kind string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "withdraw NAME@VERSION",
-		Short: "Take back what this node published; the version cannot be used again",
-		Args:  operands,
+		Use:     "withdraw NAME@VERSION",
+		Short:   "Take back what this node published; the version cannot be used again",
+		Example: "  peergrid " + kind + " withdraw coastlines@1.0",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			e, err := a.client().Registry().Withdraw(cmd.Context(), &apiv1.EntryRef{Kind: kind, Ref: args[0]})
 			if err != nil {
@@ -203,9 +209,10 @@ func (a *app) showService(ctx context.Context, ref string) error {
 
 func schemaCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "schema",
-		Short: "Print the JSON Schema of flow and service files, for editors",
-		Args:  operands,
+		Use:     "schema",
+		Short:   "Print the JSON Schema of flow and service files, for editors",
+		Example: "  peergrid schema > flow.schema.json",
+		Args:    operands,
 		RunE: func(*cobra.Command, []string) error {
 			_, err := a.stdout.Write(flow.Schema())
 			return err

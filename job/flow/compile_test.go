@@ -157,6 +157,11 @@ func TestProblems(t *testing.T) {
 		{"services: {s: bad.yaml}\nsteps:\n  a: {service: s}\n", `bad.yaml:2: unknown key "comand"; did you mean command?`},
 		{"services:\n  s: {steps: {again: {service: s}}}\nsteps:\n  a: {service: s}\n", "again: the service s is made of itself"},
 		{"services:\n  s: {steps: {x: {array: 1-2, command: [x]}}}\nsteps:\n  a: {service: s, array: 1-2}\n", "fan out in one of the two places"},
+		{"steps:\n  a: {each_row: a.csv, command: [x, '{depth}']}\n", "f.yaml:2: step a: the table has no column for {depth}; the columns are x"},
+		{up + "  b: {command: [x], each_row_of: }\n", "f.yaml:3: step b: each_row_of has no value"},
+		{"```yaml\n" + up, "f.yaml:1: not valid YAML or JSON: it is a Markdown fence"},
+		{"name:\u00a0x\n" + up, "f.yaml:1: not valid YAML or JSON: it has a no-break space"},
+		{"steps:\n\ta: {command: [x]}\n", "f.yaml:2: not valid YAML or JSON: it is indented with a tab"},
 		{"steps: &s\n  a: {<<: *s}\n", `unknown key "a"`},
 		{"steps:\n  a: &a {<<: *a, command: [x]}\n", "<< needs names with values"},
 	} {
@@ -248,6 +253,9 @@ steps:
 		got = append(got, spec.Task(spec.Count()-1, "J", 1).Argv[1])
 	}
 	want(t, "the last tasks' values", got, []string{"1", "7", "31", "31", "b"})
+	if _, err := f.Step("later").Bind(&job.Spec{Table: &job.Table{Columns: []string{"j"}, Rows: [][]string{{"1"}}}}); err == nil || !strings.Contains(err.Error(), "no column for {k}") {
+		t.Errorf("a table without the column gave %v", err)
+	}
 	if _, err := f.ReadRows(f.Step("later"), table, "u.csv", []byte("note,k\nc,1\n")); err == nil || !strings.Contains(err.Error(), "u.csv has the columns") {
 		t.Errorf("a table with other columns gave %v", err)
 	}

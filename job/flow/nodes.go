@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -132,6 +133,8 @@ func (p *parser) read(e entry, keys fields) {
 			p.fail(next.line, "unknown key %q; %s", next.key, suggest(next.key, "keys here", slices.Collect(maps.Keys(keys))))
 		case twice:
 			p.fail(next.line, "%s is set twice, here and on line %d", key, first)
+		case isNull(next.node) && strings.HasPrefix(key, "each"):
+			p.fail(next.line, "%s has no value; give it one, or remove it for a step with a single task", key)
 		case !isNull(next.node):
 			next.key = key
 			keys[key](next)

@@ -66,7 +66,7 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 		}
 	}
 	for _, key := range stepKeys {
-		agree("steps: {a: {service: s, "+key+": ~}}", true)
+		agree("steps: {a: {service: s, "+key+": x}}", true)
 	}
 	const steps = "\nsteps: {a: {command: [x]}}"
 	agree("steps: {a: {command: x, env: {A: b}, each: {k: [1]}, use: [s, t], after: [b]}}", true)

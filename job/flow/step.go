@@ -402,6 +402,10 @@ func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 		c.fail(at, "%v", err)
 		return false
 	}
+	if err := s.checkColumns(spec); err != nil {
+		c.fail(at, "%v", err)
+		return false
+	}
 	known := slices.Concat(spec.Names(), spec.Ports, slices.Collect(maps.Keys(sc.params)), slices.Collect(maps.Keys(sc.data)))
 	for _, out := range spec.Outputs {
 		known = append(known, out.Name)
@@ -409,7 +413,7 @@ func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 	before := c.failures
 	for _, name := range spec.Unresolved() {
 		if near := nearest(name, known); near != "" {
-			c.fail(at, "{%s} is no placeholder; did you mean {%s}? To keep the braces, put a space inside them", name, near)
+			c.fail(at, "{%s} is no placeholder; did you mean {%s}? (to keep the braces, put a space inside them)", name, near)
 		} else if sc.defs[name] != nil {
 			c.fail(at, "{%s} names a step; write {%[1]s.PORT} for one of its outputs", name)
 		} else if len(spec.Names()) == 0 {

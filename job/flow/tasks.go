@@ -86,7 +86,25 @@ func (s *Step) Bind(items *job.Spec) (*job.Spec, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
+	if err := s.checkColumns(&spec); err != nil {
+		return nil, err
+	}
 	return &spec, nil
+}
+
+// checkColumns refuses a table that lacks a column which the step names, since the braces would reach the command as they are.
+func (s *Step) checkColumns(spec *job.Spec) error {
+	if spec.Table == nil {
+		return nil
+	}
+	// A service's own braces were not written with this table in mind.
+	if s.Service != "" {
+		spec = &job.Spec{Table: spec.Table, Each: spec.Each, Values: spec.Values}
+	}
+	if names := spec.Unresolved(); len(names) > 0 {
+		return fmt.Errorf("the table has no column for {%s}; %s (to keep the braces, put a space inside them)", names[0], suggest(names[0], "columns", spec.Table.Columns))
+	}
+	return nil
 }
 
 // ReadRows adds the rows of one CSV file to the table of a step that fans out over Rows, which is nil at first.
