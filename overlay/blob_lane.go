@@ -25,8 +25,8 @@ const (
 	// A referred peer has grace to begin. It must then keep up a slowShare of the best rate seen or, until the origin's is known, leastRate.
 	grace                = 2 * time.Second
 	slowShare, leastRate = 1.0 / 8, 256 << 10
-	// What a worker keeps can be made again, so its holder must keep up leastKeptRate.
-	leastKeptRate = 1 << 10
+	// What a worker keeps can be made again, so its holder must keep up leastKeptRate, and gets fewer tries.
+	leastKeptRate, keptResumes = 1 << 10, 1
 	// A peer that fails is left alone for benchFor, and twice as long each time.
 	benchFor = 5 * time.Second
 )
@@ -150,6 +150,10 @@ func (l *lane) get(piece []*want) error {
 	if need := int(min(size, blockSize)); len(l.buffer) < need {
 		l.buffer = make([]byte, need)
 	}
+	resumes := maxResumes
+	if l.permit.hashes != nil {
+		resumes = keptResumes
+	}
 	var referrals []*wire.Contact
 	for rounds, failures := 0, 0; l.ctx.Err() == nil; {
 		if piece = slices.DeleteFunc(piece, func(w *want) bool { return w.settled }); len(piece) == 0 {
@@ -178,7 +182,7 @@ func (l *lane) get(piece []*want) error {
 		case err == nil || from != nil:
 		case errors.Is(err, ErrNotServed):
 			return err
-		case failures == maxResumes || !Sleep(l.ctx, time.Duration(failures)*time.Second):
+		case failures == resumes || !Sleep(l.ctx, time.Duration(failures)*time.Second):
 			return fmt.Errorf("transfer failed: %w", err)
 		default:
 			failures++

@@ -147,7 +147,7 @@ func (c *Core) holder(id peer.ID) *wire.Contact {
 	switch {
 	case w != nil && w.linked:
 		delete(c.gone, id)
-	case c.gone[id]:
+	case c.gone[id], w != nil && w.wanted && (w.ticks >= lostTicks || w.shutUntil > 0): // It has left, or does not answer.
 		return nil
 	}
 	if w != nil && c.addresses[id] != nil {

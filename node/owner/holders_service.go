@@ -128,7 +128,10 @@ func (s *Service) pullRound(ctx context.Context, shelf overlay.Shelf, blobs []*w
 		turns <- struct{}{}
 		pulls.Go(func() {
 			defer func() { <-turns }()
-			err := s.host.Fetch(ctx, source.Holder, source.Grant, source.Among(byHash), shelf)
+			err := s.reach(ctx, source.Holder.Peer())
+			if err == nil {
+				err = s.host.Fetch(ctx, source.Holder, source.Grant, source.Among(byHash), shelf)
+			}
 			s.do(func() {
 				switch _, onDisk := errors.AsType[*fs.PathError](err); {
 				case onDisk || errors.Is(err, store.ErrDiskFull):
@@ -141,6 +144,25 @@ func (s *Service) pullRound(ctx context.Context, shelf overlay.Shelf, blobs []*w
 	}
 	pulls.Wait()
 	return failure
+}
+
+// reach connects to a holder. It gives up as soon as the core has.
+func (s *Service) reach(ctx context.Context, holder peer.ID) error {
+	ctx, cancel := context.WithTimeout(ctx, lostTicks*TickEvery)
+	defer cancel()
+	for ctx.Err() == nil {
+		var contact *wire.Contact
+		if s.do(func() { contact = s.core.holder(holder) }); contact == nil {
+			break
+		}
+		dial, hangUp := context.WithTimeout(ctx, dialTimeout)
+		err := s.host.Connect(dial, contact)
+		if hangUp(); err == nil {
+			return nil
+		}
+		overlay.Sleep(ctx, TickEvery)
+	}
+	return errors.New("the holder cannot be reached")
 }
 
 func (s *Service) giveUpOnLocked(holder peer.ID) {

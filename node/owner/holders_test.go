@@ -133,3 +133,12 @@ func TestAWorkerKeepsOnlyWhatItWasAskedTo(t *testing.T) {
 		t.Errorf("the keepers are %v", s.keepers)
 	}
 }
+
+func TestNobodyIsSentToAHolderThatHasLeft(t *testing.T) {
+	s := newFedStep(t)
+	class := s.feed(heldFile("0", s.a), heldFile("1", s.b))
+	s.Receive(0, time.Time{}, s.a.Peer(), &wire.FromWorker{Leaving: true})
+	if sources := s.offer(class, s.b).Sources.Sources; len(sources) != 1 || sources[0].Holder.Peer() != s.b.Peer() {
+		t.Errorf("the sources are %v", sources)
+	}
+}

@@ -17,7 +17,7 @@ const (
 	// maxFetches bounds a job's fetches from its owner, and a batch's from holders.
 	maxFetches = 4
 	// A holder that cannot be reached within reachTimeout is left to the owner to try.
-	reachTimeout = 5 * time.Second
+	reachTimeout = 3 * time.Second
 )
 
 // needsFetch reports whether the batch has any inputs that did not come with it.
@@ -175,6 +175,8 @@ func (o *order) fetchHeld() (lost []*wire.Blob, failure error) {
 			for _, p := range parcelsOf(source.Grant, blobs) {
 				if err := o.get(source.Holder, p); onDisk(err) {
 					failed.Do(func() { failure = err })
+				} else if err != nil && !errors.Is(err, overlay.ErrNotServed) && !errors.Is(err, store.ErrCorrupt) {
+					return
 				}
 			}
 		})

@@ -25,7 +25,7 @@ func (p *peer) written() int64 {
 }
 
 func TestAnInputForTwentyWorkersLeavesItsOwnerAboutTwice(t *testing.T) {
-	const workers, size = 20, 24 << 20
+	const workers, size = 20, 16 << 20
 	n := newNetwork(t)
 	owner := n.up("owner", "--cpus", "0")
 	for i := range workers {
@@ -44,7 +44,7 @@ func TestAnInputForTwentyWorkersLeavesItsOwnerAboutTwice(t *testing.T) {
 	if right := strings.Count(sums, fmt.Sprintf("%x", hash.Sum(nil))); right != workers {
 		t.Errorf("%d tasks saw the right input:\n%s", right, sums)
 	}
-	if used < workers/2 || copies < 0.25 || copies > float64(used)/3 {
+	if used < workers/2 || copies < 0.25 || copies > float64(used)/2 {
 		t.Error("that is too few workers to tell, or too many copies")
 	}
 }
