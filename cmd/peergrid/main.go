@@ -150,7 +150,7 @@ func rootCommand(a *app) *cobra.Command {
 	group("Jobs:", runCommand(a), submitCommand(a), jobsCommand(a), tasksCommand(a), waitCommand(a), logsCommand(a),
 		getCommand(a), whyCommand(a), cancelCommand(a), retryCommand(a), rmCommand(a), reserveCommand(a))
 	group("Flows:", serviceCommand(a), dataCommand(a), schemaCommand(a))
-	group("This node:", upCommand(a), downCommand(a), statusCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
+	group("This node:", upCommand(a), downCommand(a), statusCommand(a), uiCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
 	group("The network:", inviteCommand(a), revokeCommand(a), adminCommand(a), nodesCommand(a), findCommand(a), ontologyCommand(a),
 		gridsCommand(a), trustCommand(a))
 	group("Operators:", operatorCommands(a)...)

@@ -88,7 +88,7 @@ func NewServer(parts Parts) (*Server, error) {
 	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts, parts.Registry}, options...))
 	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))
 	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options...))
-	s.local, s.remote = s.httpServer(mux), s.httpServer(jobs)
+	s.local, s.remote = s.httpServer(mux), s.httpServer(s.serveConsole(mux, jobs, options))
 	s.remote.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		id, _ := peer.Decode(conn.RemoteAddr().String()) // It is an id that libp2p has checked.
 		return context.WithValue(ctx, submitterKey{}, id)
