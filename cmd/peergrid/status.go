@@ -87,6 +87,7 @@ func (a *app) printStatus(s *apiv1.NodeStatus) error {
 	rows("shares", strings.Join(s.Shares, ", "))
 	rows("reach", s.Reach)
 	rows("addresses", s.Addresses...)
+	rows("metrics", s.Metrics)
 	rows("connections", fmt.Sprintf("%d direct, %d relayed", len(s.Connections)-relayed, relayed))
 	rows("version", s.Version)
 	rows("notes", s.Notes...)
@@ -121,7 +122,7 @@ func resumeCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(s, "%s is no longer paused", s.Name)
+			return a.report(s, "%s is no longer paused or drained", s.Name)
 		},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -145,7 +146,14 @@ func (a *app) startNode(ctx context.Context, flags *nodeFlags) (*node.Node, erro
 		return nil, exitError{exitUsage, err}
 	}
 	cfg.Dir, cfg.Join, cfg.SaveCaps = a.dir, os.Getenv(joinVariable), a.saveCaps
-	cfg.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: flags.logLevel}))
+	switch options := (&slog.HandlerOptions{Level: flags.logLevel}); strings.ToLower(flags.logFormat) {
+	case "text":
+		cfg.Log = slog.New(slog.NewTextHandler(a.stderr, options))
+	case "json":
+		cfg.Log = slog.New(slog.NewJSONHandler(a.stderr, options))
+	default:
+		return nil, usageError("the log format %q is not text or json", flags.logFormat)
+	}
 	n, err := node.Start(ctx, cfg)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,8 @@ func (s *nodeService) Status(context.Context, *emptypb.Empty) (*apiv1.NodeStatus
 		Site: ad.Site, Grid: place.Grid, Standby: idText(place.Standby.GetContact().GetId()), Network: s.Host.Network().String(),
 		Admin: s.Host.Admin(), Reach: reachText(contact.Reach), Addresses: overlay.Addresses(contact),
 		Cpus: ad.Lends.Cpus, Memory: ad.Lends.Memory, Disk: ad.Lends.Disk, Sandbox: ad.Sandbox, Pid: int32(os.Getpid()),
-		Gpus: ad.Lends.Gpus, Runtimes: ad.Runtimes, Shares: discovery.ShareNames(ad), Paused: ad.Paused, Notes: s.Volunteer.Notes(),
+		Gpus: ad.Lends.Gpus, Runtimes: ad.Runtimes, Shares: discovery.ShareNames(ad), Paused: ad.Paused, Drained: ad.Draining, Metrics: s.Operator.MetricsAddress(),
+		Notes:      s.Volunteer.Notes(),
 		GivenTasks: lent.Given.Tasks, GivenCpuSeconds: lent.Given.CpuSeconds, GivenCoreSeconds: lent.Given.CoreSeconds,
 	}
 	for _, w := range lent.Work {
@@ -52,7 +53,9 @@ func (s *nodeService) Status(context.Context, *emptypb.Empty) (*apiv1.NodeStatus
 	case place.Lonely:
 		status.State, status.Notes = "alone", append(status.Notes, "none of the nodes that this one knows answers; it keeps trying")
 	}
-	if ad.Closed != "" && ad.Lends.Cpus > 0 {
+	if ad.Draining {
+		status.Notes = append(status.Notes, "this node is drained, and takes no new tasks until `peergrid resume`")
+	} else if ad.Closed != "" && ad.Lends.Cpus > 0 {
 		status.Notes = append(status.Notes, "this node runs only its own jobs, because "+ad.Closed)
 	}
 	if ad.Sandbox == string(sandbox.None) && !slices.Contains(ad.Runtimes, discovery.Native) {
@@ -70,6 +73,8 @@ func whyIdle(ad *wire.Ad, inGrid bool) string {
 		return "it lends nothing"
 	case ad.Paused:
 		return "it is paused"
+	case ad.Draining:
+		return "it is drained"
 	case ad.Closed != "":
 		return ad.Closed
 	case !inGrid:
@@ -81,17 +86,21 @@ func whyIdle(ad *wire.Ad, inGrid bool) string {
 }
 
 func (s *nodeService) Pause(ctx context.Context, _ *emptypb.Empty) (*apiv1.NodeStatus, error) {
-	return s.setPaused(ctx, true)
+	return s.setPaused(ctx, true, "paused")
 }
 
 func (s *nodeService) Resume(ctx context.Context, _ *emptypb.Empty) (*apiv1.NodeStatus, error) {
-	return s.setPaused(ctx, false)
+	if err := s.Operator.SetDrained(false); err != nil {
+		return nil, err
+	}
+	return s.setPaused(ctx, false, "resumed")
 }
 
-func (s *nodeService) setPaused(ctx context.Context, paused bool) (*apiv1.NodeStatus, error) {
+func (s *nodeService) setPaused(ctx context.Context, paused bool, event string) (*apiv1.NodeStatus, error) {
 	if err := s.Volunteer.SetPaused(paused); err != nil {
 		return nil, err
 	}
+	s.Operator.Log(event, "node."+event)
 	return s.Status(ctx, nil)
 }
 
