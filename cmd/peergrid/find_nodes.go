@@ -120,11 +120,11 @@ func (f *finder) follow(ctx context.Context) error {
 		before := known
 		known = map[string]*apiv1.Node{}
 		for _, n := range answer.Nodes {
-			// Trust creeps with every result.
-			if known[n.Id] = n; before[n.Id] != nil {
-				before[n.Id].Trust = n.Trust
+			// These creep with every result.
+			if old := before[n.Id]; old != nil {
+				old.Trust, old.Response, old.Success, old.Availability = n.Trust, n.Response, n.Success, n.Availability
 			}
-			if before[n.Id] == nil {
+			if known[n.Id] = n; before[n.Id] == nil {
 				err = f.printEvent("matches", n)
 			} else if !proto.Equal(before[n.Id], n) {
 				err = f.printEvent("changed", n)

@@ -99,7 +99,7 @@ func (s *scales) call(call ast.CallExpr) (steps float64, size bulk) {
 	case overloads.TypeConvertTimestamp:
 		s.err = errors.New("there are no timestamps") // Their time zones are read from the disk.
 	case isA:
-		steps += 20
+		steps += 20 + size.bytes/8
 	case operators.Index:
 		size.items = 0
 	case operators.In:

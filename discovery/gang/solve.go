@@ -69,55 +69,57 @@ var ErrGaveUp = errors.New("no set of nodes was found, but there are too many wa
 // Solve picks nodes for the gang, best rank first. If there are none, the error says what stands in the way.
 // The same pool always gives the same answer.
 func (r *Request) Solve(pool Pool) (Placement, error) {
-	p := r.survey(pool)
-	if best, sure := p.solve(r.constraints); best != nil {
-		return best, nil
-	} else if !sure {
-		return nil, ErrGaveUp
+	sets, err := r.Sets(pool, 1)
+	if err != nil {
+		return nil, err
 	}
-	for i, part := range r.Parts {
+	return sets[0], nil
+}
+
+// Sets gives up to limit placements, each on nodes that no earlier one has. The error is why there is not even one.
+func (r *Request) Sets(pool Pool, limit int) (sets []Placement, _ error) {
+	for p := r.survey(pool); len(sets) < limit; {
+		best, sure := p.solve(r.constraints)
+		switch {
+		case best == nil && sets != nil:
+			return sets, nil
+		case best == nil && sure:
+			return nil, p.obstacle()
+		case best == nil:
+			return nil, ErrGaveUp
+		}
+		sets = append(sets, best)
+		for i := range p.fit {
+			p.fit[i] = slices.DeleteFunc(p.fit[i], func(node int) bool { return slices.ContainsFunc(best, func(m Member) bool { return m.Node == node }) })
+		}
+	}
+	return sets, nil
+}
+
+// obstacle says why there is no placement.
+func (p *problem) obstacle() error {
+	for i, part := range p.Parts {
 		if room := p.room(i, p.fit[i], p.free); room < max(1, part.Size()) {
-			return nil, fmt.Errorf("the part %s needs room for %d, and the nodes that meet its needs have room for %d", part.Name, max(1, part.Size()), room)
+			return fmt.Errorf("the part %s needs room for %d, and the nodes that meet its needs have room for %d", part.Name, max(1, part.Size()), room)
 		}
 	}
 	if best, _ := p.solve(nil); best == nil {
-		return nil, errors.New("each part has enough nodes, but not all parts at once")
+		return errors.New("each part has enough nodes, but not all parts at once")
 	}
 	var texts, culprits []string
-	for _, c := range r.constraints {
+	for _, c := range p.constraints {
 		if slices.Contains(texts, c.text) {
 			continue
 		}
 		texts = append(texts, c.text)
-		if best, _ := p.solve(slices.DeleteFunc(slices.Clone(r.constraints), func(other *constraint) bool { return other.text == c.text })); best != nil {
+		if best, _ := p.solve(slices.DeleteFunc(slices.Clone(p.constraints), func(other *constraint) bool { return other.text == c.text })); best != nil {
 			culprits = append(culprits, c.text)
 		}
 	}
 	if culprits == nil {
-		return nil, fmt.Errorf("no set of nodes meets all of %s", strings.Join(texts, ", "))
+		return fmt.Errorf("no set of nodes meets all of %s", strings.Join(texts, ", "))
 	}
-	return nil, fmt.Errorf("no set of nodes meets the constraints; there is one without %s", strings.Join(culprits, ", or without "))
-}
-
-// Sets gives up to limit placements, each on nodes that no earlier one has. The error is why there is not even one.
-func (r *Request) Sets(pool Pool, limit int) ([]Placement, error) {
-	best, err := r.Solve(pool)
-	if err != nil {
-		return nil, err
-	}
-	sets := []Placement{best}
-	for p := (*problem)(nil); len(sets) < limit; sets = append(sets, best) {
-		if p == nil {
-			p = r.survey(pool)
-		}
-		for i := range p.fit {
-			p.fit[i] = slices.DeleteFunc(p.fit[i], func(node int) bool { return slices.ContainsFunc(best, func(m Member) bool { return m.Node == node }) })
-		}
-		if best, _ = p.solve(r.constraints); best == nil {
-			break
-		}
-	}
-	return sets, nil
+	return fmt.Errorf("no set of nodes meets the constraints; there is one without %s", strings.Join(culprits, ", or without "))
 }
 
 type amount = struct{ CPUs, Memory, Disk, GPUs int64 }

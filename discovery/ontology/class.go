@@ -172,7 +172,7 @@ func (o *Ontology) Attribute(word string) string { return o.words[fold(word)] }
 func Closest(word string, known []string) (closest string) {
 	least := 2 + len(word)/6
 	for _, other := range known {
-		if len(word) >= len(other)+least {
+		if max(len(word)-len(other), len(other)-len(word)) >= least || len(word) > 64 {
 			continue
 		}
 		if n := slips(strings.ToLower(word), strings.ToLower(other)); n < least && n < len(word) {

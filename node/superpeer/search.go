@@ -161,7 +161,7 @@ func (s *Search) Answered(now time.Duration, id peer.ID, answer *wire.Searched) 
 	total := s.total
 	total.Nodes, total.Matches, total.MatchMs = total.Nodes+answer.Nodes, total.Matches+answer.Matches, max(total.MatchMs, answer.MatchMs)
 	total.Entries, total.Trips = append(total.Entries, answer.Entries...), append(total.Trips, answer.Trips...)
-	if s.Onward.Limit == 0 {
+	if s.Onward.Limit <= 0 {
 		total.Summaries = append(total.Summaries, answer.Summaries...)
 	}
 	discovery.AddAnalysis(total.Analysis, answer.Analysis)

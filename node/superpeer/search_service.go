@@ -15,7 +15,8 @@ const (
 	// searchWidth is how many grids are asked at once.
 	searchWidth = 256
 	// A search that follows another is held for up to longestWatch, and looks for a change every watchEvery.
-	longestWatch, watchEvery = 3 * time.Second, 100 * time.Millisecond
+	// Among many grids something always has changed, and each search costs more, so it looks less often.
+	longestWatch, watchEvery, watchPerGrid = 3 * time.Second, 100 * time.Millisecond, 10 * time.Millisecond
 )
 
 func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) (*wire.Searched, error) {
@@ -51,9 +52,11 @@ func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) 
 func (s *Service) awaitChange(ctx context.Context, q *discovery.Query, stamp uint64) {
 	ctx, cancel := context.WithTimeout(ctx, longestWatch)
 	defer cancel()
-	for same := true; same && overlay.Sleep(ctx, watchEvery); {
+	var grids time.Duration
+	_ = s.with(func(t *term) { grids = time.Duration(len(t.known)) }) // The search itself tells if there is no term.
+	for same := true; same && overlay.Sleep(ctx, max(watchEvery, grids*watchPerGrid)); {
 		same = false
-		_ = s.with(func(t *term) { same = t.Stamp(s.now(), q) == stamp }) // The search itself tells that the term is over.
+		_ = s.with(func(t *term) { same = t.Stamp(s.now(), q) == stamp })
 	}
 }
 
