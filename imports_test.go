@@ -26,7 +26,7 @@ var mayImport = map[string][]string{
 }
 
 // pure packages make decisions, and leave I/O to their callers.
-var pure = []string{"sched", "trust", "overlay/election", "overlay/admission"}
+var pure = []string{"sched", "sched/batch", "sched/knapsack", "trust", "overlay/election", "overlay/admission"}
 
 // The source is parsed, not built, so that the files for other systems are held to the rules too.
 func TestImportDirections(t *testing.T) {

@@ -29,6 +29,7 @@ type Client struct {
 	Node         apiv1.NodeServiceClient
 	Jobs         apiv1.JobServiceClient
 	Operator     apiv1.OperatorServiceClient
+	Ledger apiv1.LedgerServiceClient
 	Reservations apiv1.ReservationServiceClient
 
 	// Patience is how long Wait, and Fetch with Follow, give a node that went away to come back.
@@ -59,6 +60,7 @@ func New(dir string) *Client {
 	c.Node = apiv1.NewNodeServiceClient(c.http, "http://peergrid", plain)
 	c.Reservations = apiv1.NewReservationServiceClient(c.http, "http://peergrid", plain)
 	c.Operator = apiv1.NewOperatorServiceClient(c.http, "http://peergrid", plain)
+	c.Ledger = apiv1.NewLedgerServiceClient(c.http, "http://peergrid", plain)
 	c.Jobs = apiv1.NewJobServiceClient(c.http, "http://peergrid", plain)
 	return c
 }

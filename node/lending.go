@@ -19,6 +19,7 @@ import (
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/sandbox"
 	"github.com/peergrid/peergrid/node/worker"
+	"github.com/peergrid/peergrid/sched"
 )
 
 // Lending is what a volunteer offers, when, and to whom. Node.Lend changes it while the node runs.
@@ -49,6 +50,10 @@ type Lending struct {
 	Accept, Prefer string
 	// Machine is a class of the ontology, such as "server" or "lan-pool". By default it is worked out.
 	Machine string
+	// Price is the least that an hour of a core costs, in credits; sched.DefaultFloor if nil.
+	Price *float64
+	// SameUser lists the ids of the user's other nodes. Whoever has served them is favoured here too.
+	SameUser []string
 	// AlwaysLend lends also on battery, and native commands without a sandbox. It is for networks that are all one user's.
 	AlwaysLend bool
 }
@@ -66,6 +71,7 @@ type offer struct {
 	Lending
 	worker worker.Lending
 	hours  week
+	kin []peer.ID
 	// cores are the machine's.
 	cores int
 }
@@ -108,6 +114,16 @@ func (o *offer) checkTerms() (err error) {
 	}
 	for key, value := range o.Labels {
 		err = errors.Join(err, checkText("label", key+"="+value, maxLabel))
+	}
+	if o.worker.Ad.Tariff = (&wire.Tariff{Floor: *cmp.Or(o.Price, new(sched.DefaultFloor))}); !o.worker.Ad.Tariff.Valid() {
+		return fmt.Errorf("the price must be from 0 to %.0f credits", wire.MaxPrice)
+	}
+	for _, text := range o.SameUser {
+		id, bad := peer.Decode(text)
+		if bad != nil {
+			return fmt.Errorf("%q is not a node's id from `peergrid nodes`, as --same-user needs", text)
+		}
+		o.kin = append(o.kin, id)
 	}
 	for _, text := range o.Serve {
 		id, bad := peer.Decode(text)

@@ -20,6 +20,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/api"
 	"github.com/peergrid/peergrid/node/flows"
+	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
@@ -107,6 +108,9 @@ func (n *Node) assemble(context.Context) (err error) {
 	if p.Opinions, err = opinions.Load(p.Host, n.db, n.versions, cfg.Experiment.Report, log); err != nil {
 		return err
 	}
+	if p.Accounts, err = ledger.New(p.Host, n.db, cfg.Name, log); err != nil {
+		return err
+	}
 	jobs, err := owner.New(cfg.Dir, cfg.Name, p.Host, n.db, n.versions, p.Opinions, log)
 	if err != nil {
 		return err
@@ -120,6 +124,7 @@ func (n *Node) assemble(context.Context) (err error) {
 	n.onClose(func() error {
 		p.Worker.Close()
 		p.Owner.Close()
+		p.Accounts.Close()
 		return nil
 	})
 	if p.Registry, err = registry.New(cfg.Dir, p.Host, n.db, directory, p.Member, log); err != nil {
@@ -137,7 +142,7 @@ func (n *Node) assemble(context.Context) (err error) {
 	p.Store, p.Keeper, p.Volunteer, p.Stop = n.db, cfg.Keeper, controls{n}, func() { go n.Close() }
 	p.Dir = cfg.Dir
 	n.server, err = api.NewServer(n.parts)
-	return errors.Join(err, p.Owner.Place(p.Sites))
+	return errors.Join(err, p.Owner.Place(p.Sites, p.Accounts))
 }
 
 func (n *Node) run(start context.Context) error {
@@ -147,6 +152,7 @@ func (n *Node) run(start context.Context) error {
 	inGrid := make(chan struct{}, 1)
 	n.lend()
 	p.Owner.Start()
+	p.Accounts.Start(p.Contact)
 	p.Opinions.Meet(n.ID(), n.cfg.Name) // For its reports.
 	tasks.Go(func() { p.Opinions.Run(ctx) })
 	tasks.Go(func() { n.chores(ctx) })

@@ -146,8 +146,10 @@ func (n *Node) lend() {
 	l := v.lending()
 	l.Ad.Guest = n.parts.Host.Guest(n.ID())
 	v.mu.Lock()
-	battery := v.battery
+	battery, kin := v.battery, v.offer.kin
 	v.mu.Unlock()
+	n.parts.Accounts.SetKin(kin)
+	n.parts.Worker.Appraise(l.Ad, n.parts.Accounts.Favours())
 	n.parts.Member.SetFitness(l.Ad.Lends, battery)
 	n.standAside(l.Ad)
 	n.parts.Worker.Lend(l)

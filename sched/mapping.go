@@ -132,10 +132,8 @@ func (r *round) plan(classes []int) (all []placed) {
 func (r *round) slots(need Resources, most int) (slots []slot, first []int, free int) {
 	for w, worker := range r.workers {
 		first = append(first, len(slots))
-		line := worker.Clone()
-		for range min(need.TimesIn(worker.capacity), int64(most)) {
-			s := slot{w, line.Start(need)}
-			line.bookAt(s.ready, need, math.MaxFloat32)
+		for _, ready := range worker.Slots(need, int64(most)) {
+			s := slot{w, ready}
 			if slots = append(slots, s); s.ready <= r.horizon {
 				free++
 			}

@@ -23,6 +23,8 @@ type Class struct {
 	// Priority comes first, and then Urgency.
 	Level, Owner, Priority int
 	Urgency                float64
+	// Favour is how much larger than the others' its owner's share is, from 0 to 1.
+	Favour float64
 	// Starved says that the class has waited too long. One task of it then goes before the others of its priority,
 	// because Min-Min alone would keep a long or wide task waiting for as long as small ones come.
 	Starved bool
@@ -164,7 +166,7 @@ func (r *round) share(owners [][]int) {
 		defer stop()
 		first := &r.classes[classes[0]]
 		weight := first.Need.Weight(r.workers[first.Options[0].Worker].capacity, first.Options[0].Seconds)
-		turns = append(turns, turn{first.Owner, slices.Min(classes), weight / 2, next})
+		turns = append(turns, turn{first.Owner, slices.Min(classes), weight / 2 / (1 + first.Favour), next})
 	}
 	for len(turns) > 0 && !r.full() {
 		least := 0
@@ -226,7 +228,7 @@ func (r *round) take(c int, at choice) {
 		worker.bookAt(at.start, class.Need, at.Seconds)
 	}
 	r.left[c]--
-	r.use[class.Owner] += class.Need.Weight(worker.capacity, at.Seconds)
+	r.use[class.Owner] += class.Need.Weight(worker.capacity, at.Seconds) / (1 + class.Favour)
 }
 
 // wide reports whether smaller tasks could keep the class's from ever finding room.

@@ -155,6 +155,16 @@ func (t *Timeline) bookAt(start float64, need Resources, seconds float64) {
 	t.running = slices.Insert(t.running, at, release{start + seconds, need})
 }
 
+// Slots says when each of the tasks that the worker could run side by side would start, up to most of them.
+func (t *Timeline) Slots(need Resources, most int64) (ready []float64) {
+	line := t.Clone()
+	for range min(need.TimesIn(t.capacity), most) {
+		ready = append(ready, line.Start(need))
+		line.bookAt(ready[len(ready)-1], need, math.MaxFloat32)
+	}
+	return ready
+}
+
 // Clone copies the timeline. The cost falls on the first Book after it.
 func (t *Timeline) Clone() *Timeline {
 	t.shared = true

@@ -173,13 +173,9 @@ func (a *app) sayNotes(sub *client.FlowSubmission) {
 // maxLanes is how many edges the plan draws side by side.
 const maxLanes = 16
 
-func (a *app) showPlan(w *work) error {
+func (a *app) showPlan(ctx context.Context, w *work) error {
 	if w.flow == nil {
-		if a.json {
-			return newEncoder(a.stdout).Encode(object{{"tasks", w.job.Spec.Count()}, {"input_bytes", w.job.Size}, {"job", w.job.Spec}})
-		}
-		_, err := fmt.Fprintf(a.stdout, "%s, with %s to send: %s\n", count(w.job.Spec.Count(), "task"), job.Size(w.job.Size), printable(w.job.Spec.Summary()))
-		return err
+		return a.showQuotes(ctx, w.job)
 	}
 	f := w.flow
 	switch a.sayNotes(f); {

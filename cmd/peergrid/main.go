@@ -152,7 +152,7 @@ func rootCommand(a *app) *cobra.Command {
 	group("Flows:", serviceCommand(a), dataCommand(a), schemaCommand(a))
 	group("This node:", upCommand(a), downCommand(a), statusCommand(a), uiCommand(a), pauseCommand(a), resumeCommand(a), doctorCommand(a))
 	group("The network:", inviteCommand(a), revokeCommand(a), adminCommand(a), nodesCommand(a), findCommand(a), ontologyCommand(a),
-		gridsCommand(a), trustCommand(a))
+		gridsCommand(a), trustCommand(a), ledgerCommand(a))
 	group("Operators:", operatorCommands(a)...)
 	group("Experiments:", planCommand(a), testnetCommand(a), simCommand(a))
 	addHelp(a, root)

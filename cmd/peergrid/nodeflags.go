@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/peergrid/peergrid/node"
+	"github.com/peergrid/peergrid/sched"
 )
 
 // nodeFlags are the settings of a node. Each is a flag, an environment variable and a key of config.yaml.
@@ -15,6 +16,7 @@ type nodeFlags struct {
 	*pflag.FlagSet
 	cfg                   node.Config
 	cpus, gpus, maxIntake int
+	price float64
 	labels                []string
 	logLevel              slog.Level
 	logFormat             string
@@ -34,6 +36,8 @@ func newNodeFlags() *nodeFlags {
 	f.BoolVar(&c.WhenIdle, "when-idle", false, "lend only while other programs leave the machine idle")
 	f.BoolVar(&c.OnBattery, "on-battery", false, "lend also on battery")
 	f.StringArrayVar(&c.Serve, "serve", nil, "run tasks only for the node with this `ID`; repeatable (default: every member)")
+	f.Float64Var(&f.price, "price", sched.DefaultFloor, "ask at least this many `CREDITS` for an hour of a core; 0 gives it for free")
+	f.StringArrayVar(&c.SameUser, "same-user", nil, "favour whoever has served your other node with this `ID`, which names this one too; repeatable")
 	f.StringVar(&c.Accept, "accept", "", "run only those of others' jobs for which `EXPR` holds, such as 'job.tasks <= 100 || hour >= 19'")
 	f.StringVar(&c.Prefer, "prefer", "", "run first the jobs for which `EXPR` is highest, such as -job.tasks")
 	f.StringVar(&c.Machine, "machine", "", "the `CLASS` of machine: laptop, desktop, server, lan-pool or hpc (default: by its chassis; hpc with --slurm)")
@@ -64,6 +68,9 @@ func (f *nodeFlags) config() (node.Config, error) {
 	cfg := f.cfg
 	if f.Changed("cpus") {
 		cfg.CPUs = &f.cpus
+	}
+	if f.Changed("price") {
+		cfg.Price = &f.price
 	}
 	if f.Changed("gpus") {
 		cfg.GPUs = &f.gpus

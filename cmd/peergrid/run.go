@@ -47,7 +47,7 @@ A single task prints as it runs, and its exit status becomes ours. Ctrl-C cancel
 			}
 			defer w.close()
 			if flows.dryRun {
-				return a.showPlan(w)
+				return a.showPlan(cmd.Context(), w)
 			}
 			r := &runner{app: a, local: nodes > 0, work: w, results: a.newResults(true)}
 			r.results.Follow, r.results.Save = true, true

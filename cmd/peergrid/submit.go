@@ -35,7 +35,7 @@ func submitCommand(a *app) *cobra.Command {
 			}
 			defer w.close()
 			if flows.dryRun {
-				return a.showPlan(w)
+				return a.showPlan(cmd.Context(), w)
 			}
 			c := a.client()
 			j, err := a.submit(cmd.Context(), c, w, keeper)

@@ -242,8 +242,10 @@ type Class struct {
 	// Run times measured on the workers where they are not what speed predicts.
 	Paces []*Pace `protobuf:"bytes,13,rep,name=paces,proto3" json:"paces,omitempty"`
 	// If set, the tasks are copies of some that are running. They get only idle workers that would end them within so many seconds.
-	Within        float64 `protobuf:"fixed64,14,opt,name=within,proto3" json:"within,omitempty"`
-	Wish          *Wish   `protobuf:"bytes,15,opt,name=wish,proto3" json:"wish,omitempty"`
+	Within float64 `protobuf:"fixed64,14,opt,name=within,proto3" json:"within,omitempty"`
+	Wish   *Wish   `protobuf:"bytes,15,opt,name=wish,proto3" json:"wish,omitempty"`
+	// With trust, what the owner has seen of workers.
+	Observed      []*Observed `protobuf:"bytes,16,rep,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +381,13 @@ func (x *Class) GetWithin() float64 {
 func (x *Class) GetWish() *Wish {
 	if x != nil {
 		return x.Wish
+	}
+	return nil
+}
+
+func (x *Class) GetObserved() []*Observed {
+	if x != nil {
+		return x.Observed
 	}
 	return nil
 }
@@ -1441,7 +1450,7 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	" \x01(\bR\x06keeper\x12\x16\n" +
 	"\x06invite\x18\v \x01(\fR\x06invite\x12\x16\n" +
 	"\x06issuer\x18\f \x01(\fR\x06issuer\x12\x19\n" +
-	"\brests_on\x18\r \x03(\fR\arestsOn\"\xca\x03\n" +
+	"\brests_on\x18\r \x03(\fR\arestsOn\"\xff\x03\n" +
 	"\x05Class\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12*\n" +
@@ -1459,7 +1468,8 @@ const file_internal_wire_grid_proto_rawDesc = "" +
 	"\aurgency\x18\f \x01(\x01R\aurgency\x12)\n" +
 	"\x05paces\x18\r \x03(\v2\x13.peergrid.wire.PaceR\x05paces\x12\x16\n" +
 	"\x06within\x18\x0e \x01(\x01R\x06within\x12'\n" +
-	"\x04wish\x18\x0f \x01(\v2\x13.peergrid.wire.WishR\x04wish\"8\n" +
+	"\x04wish\x18\x0f \x01(\v2\x13.peergrid.wire.WishR\x04wish\x123\n" +
+	"\bobserved\x18\x10 \x03(\v2\x17.peergrid.wire.ObservedR\bobserved\"8\n" +
 	"\x04Pace\x12\x16\n" +
 	"\x06worker\x18\x01 \x01(\fR\x06worker\x12\x18\n" +
 	"\aseconds\x18\x02 \x01(\x01R\aseconds\"u\n" +
@@ -1588,8 +1598,9 @@ var file_internal_wire_grid_proto_goTypes = []any{
 	(*Needs)(nil),      // 20: peergrid.wire.Needs
 	(*Rating)(nil),     // 21: peergrid.wire.Rating
 	(*Wish)(nil),       // 22: peergrid.wire.Wish
-	(*Resources)(nil),  // 23: peergrid.wire.Resources
-	(*Signed)(nil),     // 24: peergrid.wire.Signed
+	(*Observed)(nil),   // 23: peergrid.wire.Observed
+	(*Resources)(nil),  // 24: peergrid.wire.Resources
+	(*Signed)(nil),     // 25: peergrid.wire.Signed
 }
 var file_internal_wire_grid_proto_depIdxs = []int32{
 	18, // 0: peergrid.wire.Card.version:type_name -> peergrid.wire.Version
@@ -1599,36 +1610,37 @@ var file_internal_wire_grid_proto_depIdxs = []int32{
 	21, // 4: peergrid.wire.Class.trust:type_name -> peergrid.wire.Rating
 	3,  // 5: peergrid.wire.Class.paces:type_name -> peergrid.wire.Pace
 	22, // 6: peergrid.wire.Class.wish:type_name -> peergrid.wire.Wish
-	2,  // 7: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
-	23, // 8: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
-	24, // 9: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
-	19, // 10: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
-	23, // 11: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
-	23, // 12: peergrid.wire.Window.resources:type_name -> peergrid.wire.Resources
-	7,  // 13: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
-	7,  // 14: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
-	8,  // 15: peergrid.wire.Load.reserved:type_name -> peergrid.wire.Window
-	9,  // 16: peergrid.wire.Load.use:type_name -> peergrid.wire.Use
-	24, // 17: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
-	24, // 18: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
-	10, // 19: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
-	4,  // 20: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
-	24, // 21: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
-	24, // 22: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
-	24, // 23: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
-	12, // 24: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
-	6,  // 25: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
-	13, // 26: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
-	24, // 27: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
-	2,  // 28: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
-	6,  // 29: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
-	24, // 30: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
-	19, // 31: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	23, // 7: peergrid.wire.Class.observed:type_name -> peergrid.wire.Observed
+	2,  // 8: peergrid.wire.Demand.classes:type_name -> peergrid.wire.Class
+	24, // 9: peergrid.wire.Allocation.resources:type_name -> peergrid.wire.Resources
+	25, // 10: peergrid.wire.Offer.allocation:type_name -> peergrid.wire.Signed
+	19, // 11: peergrid.wire.Offer.worker:type_name -> peergrid.wire.Contact
+	24, // 12: peergrid.wire.Booking.resources:type_name -> peergrid.wire.Resources
+	24, // 13: peergrid.wire.Window.resources:type_name -> peergrid.wire.Resources
+	7,  // 14: peergrid.wire.Load.running:type_name -> peergrid.wire.Booking
+	7,  // 15: peergrid.wire.Load.queued:type_name -> peergrid.wire.Booking
+	8,  // 16: peergrid.wire.Load.reserved:type_name -> peergrid.wire.Window
+	9,  // 17: peergrid.wire.Load.use:type_name -> peergrid.wire.Use
+	25, // 18: peergrid.wire.FromMember.card:type_name -> peergrid.wire.Signed
+	25, // 19: peergrid.wire.FromMember.ad:type_name -> peergrid.wire.Signed
+	10, // 20: peergrid.wire.FromMember.load:type_name -> peergrid.wire.Load
+	4,  // 21: peergrid.wire.FromMember.demand:type_name -> peergrid.wire.Demand
+	25, // 22: peergrid.wire.View.super:type_name -> peergrid.wire.Signed
+	25, // 23: peergrid.wire.View.candidates:type_name -> peergrid.wire.Signed
+	25, // 24: peergrid.wire.Move.to:type_name -> peergrid.wire.Signed
+	12, // 25: peergrid.wire.FromSuper.view:type_name -> peergrid.wire.View
+	6,  // 26: peergrid.wire.FromSuper.offers:type_name -> peergrid.wire.Offer
+	13, // 27: peergrid.wire.FromSuper.move:type_name -> peergrid.wire.Move
+	25, // 28: peergrid.wire.FromSuper.its_super:type_name -> peergrid.wire.Signed
+	2,  // 29: peergrid.wire.Offload.class:type_name -> peergrid.wire.Class
+	6,  // 30: peergrid.wire.Offloaded.offers:type_name -> peergrid.wire.Offer
+	25, // 31: peergrid.wire.Offloaded.summary:type_name -> peergrid.wire.Signed
+	19, // 32: peergrid.wire.Peers.contacts:type_name -> peergrid.wire.Contact
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_grid_proto_init() }

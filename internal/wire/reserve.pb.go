@@ -156,9 +156,10 @@ type Reservation struct {
 	With *Contact `protobuf:"bytes,5,opt,name=with,proto3" json:"with,omitempty"`
 	Name string   `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	// What last happened to it that its owner should know.
-	Notice        string `protobuf:"bytes,7,opt,name=notice,proto3" json:"notice,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Notice         string `protobuf:"bytes,7,opt,name=notice,proto3" json:"notice,omitempty"`
+	BookedUnixNano int64  `protobuf:"varint,8,opt,name=booked_unix_nano,json=bookedUnixNano,proto3" json:"booked_unix_nano,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Reservation) Reset() {
@@ -238,6 +239,13 @@ func (x *Reservation) GetNotice() string {
 		return x.Notice
 	}
 	return ""
+}
+
+func (x *Reservation) GetBookedUnixNano() int64 {
+	if x != nil {
+		return x.BookedUnixNano
+	}
+	return 0
 }
 
 type Reservations struct {
@@ -412,7 +420,7 @@ const file_internal_wire_reserve_proto_rawDesc = "" +
 	"\x05until\x18\x04 \x01(\x01R\x05until\"4\n" +
 	"\bReserved\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
-	"\arefusal\x18\x02 \x01(\tR\arefusal\"\xef\x01\n" +
+	"\arefusal\x18\x02 \x01(\tR\arefusal\"\x99\x02\n" +
 	"\vReservation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05needs\x18\x02 \x01(\v2\x14.peergrid.wire.NeedsR\x05needs\x12$\n" +
@@ -420,7 +428,8 @@ const file_internal_wire_reserve_proto_rawDesc = "" +
 	"\x0funtil_unix_nano\x18\x04 \x01(\x03R\runtilUnixNano\x12*\n" +
 	"\x04with\x18\x05 \x01(\v2\x16.peergrid.wire.ContactR\x04with\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x12\x16\n" +
-	"\x06notice\x18\a \x01(\tR\x06notice\">\n" +
+	"\x06notice\x18\a \x01(\tR\x06notice\x12(\n" +
+	"\x10booked_unix_nano\x18\b \x01(\x03R\x0ebookedUnixNano\">\n" +
 	"\fReservations\x12.\n" +
 	"\x04list\x18\x01 \x03(\v2\x1a.peergrid.wire.ReservationR\x04list\"w\n" +
 	"\x06Muster\x12\x12\n" +

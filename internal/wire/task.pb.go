@@ -977,6 +977,9 @@ type Holding struct {
 	Started      []*Attempt             `protobuf:"bytes,2,rep,name=started,proto3" json:"started,omitempty"`
 	Name         string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Reservations []string               `protobuf:"bytes,4,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	// What it asks, and the cores that it lends.
+	Tariff *Tariff `protobuf:"bytes,20,opt,name=tariff,proto3" json:"tariff,omitempty"`
+	Cpus   int32   `protobuf:"varint,21,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// Its sandbox tier, for the owner to work out its security level.
 	Sandbox       string `protobuf:"bytes,5,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1041,6 +1044,20 @@ func (x *Holding) GetReservations() []string {
 	return nil
 }
 
+func (x *Holding) GetTariff() *Tariff {
+	if x != nil {
+		return x.Tariff
+	}
+	return nil
+}
+
+func (x *Holding) GetCpus() int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
 func (x *Holding) GetSandbox() string {
 	if x != nil {
 		return x.Sandbox
@@ -1060,7 +1077,7 @@ type FromWorker struct {
 	Reserved []*Reserved `protobuf:"bytes,6,rep,name=reserved,proto3" json:"reserved,omitempty"`
 	// The turns for which it holds room for all that it was sent, or answers a roll call.
 	Mustered []uint64 `protobuf:"varint,7,rep,packed,name=mustered,proto3" json:"mustered,omitempty"`
-	// On a new link, and when they change: what it asks, and the cores that it lends.
+	// When they change, as in Holding.
 	Tariff *Tariff `protobuf:"bytes,8,opt,name=tariff,proto3" json:"tariff,omitempty"`
 	Cpus   int32   `protobuf:"varint,9,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// Contracts that it has signed too.
@@ -1964,12 +1981,14 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\vwhereabouts\x18\x0f \x01(\v2\x1a.peergrid.wire.WhereaboutsR\vwhereabouts\x12\x10\n" +
 	"\x03key\x18\x10 \x01(\fR\x03keyB\f\n" +
 	"\n" +
-	"_exit_code\"\xbd\x01\n" +
+	"_exit_code\"\x80\x02\n" +
 	"\aHolding\x12.\n" +
 	"\x06queued\x18\x01 \x03(\v2\x16.peergrid.wire.AttemptR\x06queued\x120\n" +
 	"\astarted\x18\x02 \x03(\v2\x16.peergrid.wire.AttemptR\astarted\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\"\n" +
-	"\freservations\x18\x04 \x03(\tR\freservations\x12\x18\n" +
+	"\freservations\x18\x04 \x03(\tR\freservations\x12-\n" +
+	"\x06tariff\x18\x14 \x01(\v2\x15.peergrid.wire.TariffR\x06tariff\x12\x12\n" +
+	"\x04cpus\x18\x15 \x01(\x05R\x04cpus\x12\x18\n" +
 	"\asandbox\x18\x05 \x01(\tR\asandbox\"\xb6\x03\n" +
 	"\n" +
 	"FromWorker\x120\n" +
@@ -2101,8 +2120,8 @@ var file_internal_wire_task_proto_goTypes = []any{
 	(*Reserve)(nil),     // 26: peergrid.wire.Reserve
 	(*Launch)(nil),      // 27: peergrid.wire.Launch
 	(*Whereabouts)(nil), // 28: peergrid.wire.Whereabouts
-	(*Reserved)(nil),    // 29: peergrid.wire.Reserved
-	(*Tariff)(nil),      // 30: peergrid.wire.Tariff
+	(*Tariff)(nil),      // 29: peergrid.wire.Tariff
+	(*Reserved)(nil),    // 30: peergrid.wire.Reserved
 	(*Version)(nil),     // 31: peergrid.wire.Version
 	(*FlowPart)(nil),    // 32: peergrid.wire.FlowPart
 	(*Check)(nil),       // 33: peergrid.wire.Check
@@ -2141,31 +2160,32 @@ var file_internal_wire_task_proto_depIdxs = []int32{
 	28, // 29: peergrid.wire.Result.whereabouts:type_name -> peergrid.wire.Whereabouts
 	2,  // 30: peergrid.wire.Holding.queued:type_name -> peergrid.wire.Attempt
 	2,  // 31: peergrid.wire.Holding.started:type_name -> peergrid.wire.Attempt
-	9,  // 32: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
-	2,  // 33: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
-	8,  // 34: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
-	25, // 35: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
-	29, // 36: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
-	30, // 37: peergrid.wire.FromWorker.tariff:type_name -> peergrid.wire.Tariff
-	22, // 38: peergrid.wire.FromWorker.contracts:type_name -> peergrid.wire.Signed
-	2,  // 39: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
-	19, // 40: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
-	25, // 41: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
-	31, // 42: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
-	32, // 43: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
-	15, // 44: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
-	1,  // 45: peergrid.wire.Input.file:type_name -> peergrid.wire.File
-	8,  // 46: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
-	4,  // 47: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
-	33, // 48: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
-	25, // 49: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
-	8,  // 50: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
-	34, // 51: peergrid.wire.Given.record:type_name -> peergrid.wire.Record
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	29, // 32: peergrid.wire.Holding.tariff:type_name -> peergrid.wire.Tariff
+	9,  // 33: peergrid.wire.FromWorker.holding:type_name -> peergrid.wire.Holding
+	2,  // 34: peergrid.wire.FromWorker.started:type_name -> peergrid.wire.Attempt
+	8,  // 35: peergrid.wire.FromWorker.results:type_name -> peergrid.wire.Result
+	25, // 36: peergrid.wire.FromWorker.contact:type_name -> peergrid.wire.Contact
+	30, // 37: peergrid.wire.FromWorker.reserved:type_name -> peergrid.wire.Reserved
+	29, // 38: peergrid.wire.FromWorker.tariff:type_name -> peergrid.wire.Tariff
+	22, // 39: peergrid.wire.FromWorker.contracts:type_name -> peergrid.wire.Signed
+	2,  // 40: peergrid.wire.Tail.attempt:type_name -> peergrid.wire.Attempt
+	19, // 41: peergrid.wire.JobRecord.body:type_name -> peergrid.wire.Blob
+	25, // 42: peergrid.wire.JobRecord.keeper:type_name -> peergrid.wire.Contact
+	31, // 43: peergrid.wire.JobRecord.order:type_name -> peergrid.wire.Version
+	32, // 44: peergrid.wire.JobRecord.flow:type_name -> peergrid.wire.FlowPart
+	15, // 45: peergrid.wire.JobBody.inputs:type_name -> peergrid.wire.Input
+	1,  // 46: peergrid.wire.Input.file:type_name -> peergrid.wire.File
+	8,  // 47: peergrid.wire.TaskRecord.result:type_name -> peergrid.wire.Result
+	4,  // 48: peergrid.wire.TaskRecord.checkpoint:type_name -> peergrid.wire.Checkpoint
+	33, // 49: peergrid.wire.TaskRecord.check:type_name -> peergrid.wire.Check
+	25, // 50: peergrid.wire.KeptResult.owner:type_name -> peergrid.wire.Contact
+	8,  // 51: peergrid.wire.KeptResult.result:type_name -> peergrid.wire.Result
+	34, // 52: peergrid.wire.Given.record:type_name -> peergrid.wire.Record
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_task_proto_init() }

@@ -39,14 +39,23 @@ func (p Parts) ask(ctx context.Context, ask *wire.Search) (*wire.Searched, []dis
 	if err != nil {
 		return nil, nil, invalid(err)
 	}
+	observed := p.Owner.Observed()
 	if ask.WholeNetwork = true; query.UsesTrust() {
-		ask.Trust = p.Opinions.Ratings()
+		ask.Trust, ask.Observed = p.Opinions.Ratings(), observed
 	}
 	answer, err := p.Member.Search(ctx, ask)
 	if err != nil {
 		return nil, nil, err
 	}
-	return answer, query.Open(answer, p.Opinions.TrustAs), nil
+	listings := query.Open(answer, p.Opinions.TrustAs)
+	for i := range listings {
+		l := &listings[i]
+		if at, found := slices.BinarySearchFunc(observed, l.ID, func(o *wire.Observed, id peer.ID) int { return cmp.Compare(peer.ID(o.Node), id) }); found {
+			l.Seen = observed[at].Record
+			l.Rank = query.Rank(l.Candidate)
+		}
+	}
+	return answer, listings, nil
 }
 
 func (p Parts) everyNode(ctx context.Context) ([]listing, error) {

@@ -67,6 +67,8 @@ func (s *reservationService) CancelReservation(_ context.Context, req *apiv1.Res
 // maxCandidates bounds the workers that are asked for one reservation.
 const maxCandidates = 64
 
+var errNoSite = errors.New("no node that is up lends that much and meets the requirement; see `peergrid nodes`")
+
 // Sites searches the network on the owner's behalf.
 func (p Parts) Sites(ctx context.Context, seek *owner.Seek) (sites []owner.Site, err error) {
 	if seek.Spec != nil {
@@ -76,12 +78,16 @@ func (p Parts) Sites(ctx context.Context, seek *owner.Seek) (sites []owner.Site,
 		}
 		return sites, err
 	}
-	_, listings, err := p.ask(ctx, &wire.Search{Needs: seek.Needs, Owner: []byte(p.Host.ID()), Limit: maxCandidates})
+	ask := &wire.Search{Needs: seek.Needs, Owner: []byte(p.Host.ID()), Limit: maxCandidates, Outlook: seek.Outlook}
+	if seek.Outlook {
+		ask.Limit = owner.MaxQuoted
+	}
+	_, listings, err := p.ask(ctx, ask)
 	for _, l := range listings {
 		sites = append(sites, owner.SiteOf(l))
 	}
 	if err == nil && len(sites) == 0 {
-		err = errors.New("no node that is up lends that much and meets the requirement; see `peergrid nodes`")
+		err = errNoSite
 	}
 	return sites, err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/flows"
+	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/node/member"
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
@@ -40,6 +41,7 @@ type Parts struct {
 	Member   *member.Member
 	Owner    *flows.Service
 	Worker   *worker.Service
+	Accounts *ledger.Service
 	Opinions *opinions.Service
 	Registry *registry.Service
 	// Keeper says that the node takes other members' jobs.
@@ -84,6 +86,7 @@ func NewServer(parts Parts) (*Server, error) {
 	jobsPath, jobs := apiv1.NewJobServiceHandler(&jobService{parts}, options...)
 	mux := http.NewServeMux()
 	mux.Handle(jobsPath, jobs)
+	mux.Handle(apiv1.NewLedgerServiceHandler(&ledgerService{parts}, options...))
 	mux.Handle(apiv1.NewOperatorServiceHandler(newOperatorService(parts), options...))
 	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts, parts.Registry}, options...))
 	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))

@@ -39,6 +39,9 @@ func (s *jobService) Submit(ctx context.Context, stream *connect.ClientStream[ap
 			return s.submitTo(ctx, keeper, in.Submission, stream)
 		}
 	}
+	if err := s.admit(ctx, in.Spec()); err != nil {
+		return nil, err
+	}
 	if err = takeFiles(in, stream); err == nil {
 		err = in.commit()
 	}

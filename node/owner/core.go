@@ -44,6 +44,9 @@ type Commit struct {
 	Retired []string
 	// Given lists the first time that a worker is given a job's tasks. No other's results are ever taken.
 	Given []Given
+	// Accounts have changed with these results.
+	Accounts []*wire.Account
+	Observed []*wire.Observed
 
 	acks []ack
 }
@@ -69,6 +72,8 @@ type Effects struct {
 	// Fetch gets a result's blobs; call Fetched when done.
 	Fetch  []*Delivery
 	Demand *wire.Demand
+	// Linked are the workers whose links have just opened.
+	Linked []*wire.Contact
 	Seek []*Seek
 	// Reservations says that they are to be stored.
 	Reservations bool
@@ -96,8 +101,12 @@ type Core struct {
 	reviewIn int
 	// NoCopies leaves stragglers alone, for experiments.
 	NoCopies bool
-	// search is the driver's.
-	search Search
+	// Key signs contracts. Only workers with a tariff need one.
+	Key wire.Key
+	wishful []*Job
+	unbilled []*bill
+	// records has what the owner has seen of workers.
+	records map[peer.ID]*wire.Record
 	// epoch is the date at monotonic time 0.
 	epoch time.Time
 
@@ -132,6 +141,7 @@ func NewCore(self peer.ID, opinions Opinions, grant func(peer.ID, string) *wire.
 func (c *Core) Add(wall time.Time, j *Job) {
 	c.jobs[j.Record.Id] = j
 	c.startChecks(wall, j)
+	c.startWishes(j)
 	if c.enter(j); j.gang != nil {
 		c.gangs = append(c.gangs, j)
 	}
@@ -152,6 +162,8 @@ func (c *Core) list(q *queue) {
 		key := q.job.line
 		if q == q.job.copies {
 			key = ""
+		} else if q.job.wishful() {
+			key = q.job.Record.Id // All of them compete.
 		}
 		at, _ := slices.BinarySearchFunc(c.lines[key], q, compareQueues)
 		q.inLine, c.lines[key] = true, slices.Insert(c.lines[key], at, q)
@@ -176,18 +188,31 @@ func (c *Core) Cancel(wall time.Time, id string) bool {
 func (c *Core) endIfDone(wall time.Time, j *Job) {
 	if j.Record.Done+j.Record.Failed == j.Record.Tasks && !j.awaitsTasks() && c.audited(wall, j) {
 		c.end(wall, j)
-	} else if r := j.Record; r.Failed > 0 && r.Done+r.Failed < r.Tasks && !j.ended && (j.gang != nil || j.Spec.MaxFails > 0 && int(r.Failed) >= j.Spec.MaxFails) {
-		if r.Cancelled, r.Doomed = true, true; j.gang == nil {
-			j.tell("stopped, since --max-fails is %d and that many tasks have failed", r.Failed)
-		}
-		c.end(wall, j)
+		return
 	}
+	switch r := j.Record; {
+	case j.ended || r.Done+r.Failed == r.Tasks:
+	case r.Failed > 0 && j.gang != nil:
+		c.stop(wall, j, "a part of the gang has failed")
+	case j.Spec.MaxFails > 0 && int(r.Failed) >= j.Spec.MaxFails:
+		c.stop(wall, j, "--max-fails is %d and that many tasks have failed", r.Failed)
+	case j.out == 0 && c.broke(j, false):
+		c.stopBroke(wall, j)
+	}
+}
+
+// stop ends a job as failed, and tells its user why.
+func (c *Core) stop(wall time.Time, j *Job, format string, args ...any) {
+	j.Record.Cancelled, j.Record.Doomed = true, true
+	j.tell("stopped, since "+format, args...)
+	c.end(wall, j)
 }
 
 func (c *Core) end(wall time.Time, j *Job) {
 	j.ended, j.Record.FinishedUnixNano, c.stale = true, wall.UnixNano(), true
 	for _, t := range j.tasks {
 		for len(t.tries) > 0 {
+			c.payOff(t.tries[0])
 			c.forget(t.tries[0])
 		}
 	}
@@ -207,12 +232,13 @@ func (c *Core) Commit() *Commit {
 	}
 	commit := c.commit
 	c.commit = Commit{}
+	c.takeAccounts(&commit)
 	return &commit
 }
 
 // Unsaved reports whether Commit has anything.
 func (c *Core) Unsaved() bool {
-	return len(c.commit.Results)+len(c.commit.Ended)+len(c.commit.Workers)+len(c.commit.Given)+len(c.commit.acks) > 0
+	return len(c.commit.Results)+len(c.commit.Ended)+len(c.commit.Workers)+len(c.commit.Given)+len(c.commit.acks)+len(c.unbilled) > 0
 }
 
 // Committed lets the workers forget what is now on disk.
@@ -258,7 +284,7 @@ func (c *Core) front() (front []*queue) {
 	for key, line := range c.lines {
 		kept, seen := 0, 0
 		for ; seen < len(line) && kept < perLine; seen++ {
-			if q := line[seen]; !q.job.ended && q.waiting() > 0 && !q.direct() {
+			if q := line[seen]; !q.job.ended && q.waiting() > 0 && !q.direct() && (q.job.chosen || !q.job.picky) {
 				line[kept] = q
 				kept++
 			} else {
@@ -294,8 +320,9 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		}
 		c.describeData(q, class)
 		if j.told = j.seconds; j.usesTrust {
-			class.Trust = c.opinions.Ratings()
+			class.Trust, class.Observed = c.opinions.Ratings(), c.Observed()
 		}
+		c.describeWish(now, q, class)
 		c.restrict(q, class)
 		d.Classes, c.fickle = append(d.Classes, class), c.fickle || len(class.Exclude) > 0 || j.usesTrust
 		if q == j.copies {
@@ -340,7 +367,7 @@ func (j *Job) barred(now time.Duration) (ids []peer.ID) {
 func (c *Core) Unserved(now time.Duration) (*wire.Class, time.Duration) {
 	stale, declined, fickle := c.stale, c.declined, c.fickle
 	d := c.demand(now)
-	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 || d.Classes[0].Within > 0 || d.Classes[0].Needs.Qos == job.Controlled {
+	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 || d.Classes[0].Within > 0 || d.Classes[0].Wish != nil || d.Classes[0].Needs.Qos == job.Controlled {
 		return nil, 0
 	}
 	return d.Classes[0], now - c.served

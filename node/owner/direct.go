@@ -20,6 +20,8 @@ type Seek struct {
 	// Spec, for a gang, is the job to find a site for each task of, in order. Otherwise any that match are wanted, best first.
 	Spec    *job.Spec
 	Exclude []peer.ID
+	// Outlook asks when each could start tasks.
+	Outlook bool
 
 	found func([]Site, string)
 }
@@ -29,15 +31,24 @@ type Site struct {
 	Contact *wire.Contact
 	Name    string
 	Speed   float64
+	// The rest is for quotes.
+	Tariff *wire.Tariff
+	Record *wire.Record
+	Outlook *wire.Outlook
 }
 
 // SiteOf is a node in the answer to a search.
-func SiteOf(l discovery.Listing) Site { return Site{l.Card.Contact, l.Ad.Name, l.Ad.Speed} }
+func SiteOf(l discovery.Listing) Site {
+	return Site{l.Card.Contact, l.Ad.Name, l.Ad.Speed, l.Ad.Tariff, l.Record(), l.Entry.Outlook}
+}
 
 // Found takes the answer to a search. If it has no sites, it says why.
-func (c *Core) Found(s *Seek, sites []Site, why string) { s.found(sites, why) }
+func (c *Core) Found(now time.Duration, s *Seek, sites []Site, why string) {
+	c.lastNow = now
+	s.found(sites, why)
+}
 
-// SetClock says what the date is at a monotonic time. Only reservations go by it.
+// SetClock says what the date is at a monotonic time. Reservations, deadlines and bills go by it.
 func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
 
 func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
@@ -66,6 +77,7 @@ func (c *Core) accepts(now time.Duration, q *queue, w *worker) bool {
 
 // dispatch sends what can now be sent directly.
 func (c *Core) dispatch(now time.Duration) {
+	c.lastNow = now
 	for _, r := range c.reservations {
 		c.fill(now, r)
 	}
@@ -80,6 +92,10 @@ func (c *Core) answered(now time.Duration, wall time.Time, w *worker, msg *wire.
 			c.watch(t.job)
 		}
 	}
+	if msg.Tariff != nil && msg.Tariff.Valid() {
+		w.tariff, w.cpus = msg.Tariff, msg.Cpus
+	}
+	c.cosigned(w, msg.Contracts)
 	for _, answer := range msg.Reserved {
 		c.reserved(w.id, answer)
 	}

@@ -174,7 +174,7 @@ func (c *Core) muster(j *Job) {
 		t := j.claim(int32(position))
 		t.attempts = g.number - 1
 		as := &wire.Assignment{Muster: order, Seconds: j.expected(w)}
-		if c.send(w, j, j.termsOf(g.partOf[position]), as, 1, func() *task { return t }); !slices.Contains(g.awaited, w) {
+		if c.send(w, j, j.termsOf(g.partOf[position]), as, false, 1, func() *task { return t }); !slices.Contains(g.awaited, w) {
 			g.awaited = append(g.awaited, w)
 		}
 	}
@@ -236,6 +236,7 @@ func (c *Core) disband(j *Job, pause int, why string) {
 		if !t.worker.linked {
 			g.number = t.id.Number + 1
 		}
+		c.payOff(t)
 		c.settleNow(t.worker, t.id)
 		c.requeue(t)
 	}
@@ -246,7 +247,12 @@ func (c *Core) disband(j *Job, pause int, why string) {
 // gangResult holds a result back that is to count only with others, or not at all, and reports whether it did.
 func (c *Core) gangResult(now time.Duration, wall time.Time, t *try, result *wire.Result) bool {
 	j, g := t.job, t.job.gang
-	if g == nil {
+	if c.bill(t, result); g == nil {
+		for _, other := range t.task.tries {
+			if j.watched && result.Outcome == wire.Outcome_OUTCOME_DONE {
+				c.payOff(other)
+			}
+		}
 		return c.outlived(t, result)
 	}
 	if g.releasing || !result.Ran() {

@@ -39,6 +39,8 @@ type Job struct {
 	out, running int
 
 	pace
+	billing
+	choice
 	tail
 	// gang is set if the tasks run together, and inside while they run in a reservation.
 	gang *gang

@@ -7,17 +7,19 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/sched"
 )
 
 const (
-	reservationsKey = "reservations"
+	reservationsKey, seenKey = "reservations", "seen/"
 	seekTimeout     = 15 * time.Second
 	maxReservations = 256
 )
@@ -25,24 +27,45 @@ const (
 // Search answers a Seek from the network. An error says why there are no sites.
 type Search func(context.Context, *Seek) ([]Site, error)
 
-// Place names the way to search, and takes up the stored reservations. Call it before Start.
-func (s *Service) Place(search Search) error {
-	s.core.search = search
+// Place names the way to search and the ledger, and takes up what is stored of reservations and workers. Call it before Start.
+func (s *Service) Place(search Search, accounts *ledger.Service) error {
+	s.search, s.ledger, s.core.Key = search, accounts, s.host.Key
+	s.core.SetClock(s.now(), time.Now())
 	var stored wire.Reservations
 	if err := s.db.Load(reservationsKey, &stored); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	s.core.SetClock(s.now(), time.Now())
 	for _, r := range stored.List {
 		s.core.Reserve(r, nil)
 	}
-	return nil
+	return store.ScanMessages(s.db, seenKey, func(o *wire.Observed) error {
+		put(&s.core.records, peer.ID(o.Node), o.Record)
+		return nil
+	})
+}
+
+// Observed lists what the owner has seen of workers.
+func (s *Service) Observed() (list []*wire.Observed) {
+	s.do(func() { list = s.core.Observed() })
+	return list
+}
+
+// billOps stores a commit's accounts, and what has been seen of their workers.
+func billOps(c *Commit) (ops []store.Op) {
+	for _, a := range c.Accounts {
+		ops = append(ops, ledger.BillOp(a))
+	}
+	for _, o := range c.Observed {
+		ops = append(ops, store.Op{Key: seenKey + string(o.Node), Value: wire.Marshal(o)})
+	}
+	return ops
 }
 
 // placeLocked stores the reservations and starts the searches, as the core has decided.
 func (s *Service) placeLocked(e Effects) {
-	if len(s.core.reservations) > 0 {
-		s.core.SetClock(s.now(), time.Now())
+	s.core.SetClock(s.now(), time.Now())
+	for _, contact := range e.Linked {
+		s.ledger.Linked(contact)
 	}
 	if e.Reservations {
 		if err := s.saveReservationsLocked(); err != nil {
@@ -53,8 +76,8 @@ func (s *Service) placeLocked(e Effects) {
 		s.tasks.Go(func() {
 			ctx, cancel := context.WithTimeout(s.ctx, seekTimeout)
 			defer cancel()
-			sites, err := s.core.search(ctx, seek)
-			s.do(func() { s.core.Found(seek, sites, fmt.Sprint(err)) })
+			sites, err := s.search(ctx, seek)
+			s.do(func() { s.core.Found(s.now(), seek, sites, fmt.Sprint(err)) })
 		})
 	}
 }
@@ -75,7 +98,7 @@ func (s *Service) Reserve(ctx context.Context, needs *wire.Needs, from, until ti
 	case len(s.Reservations()) >= maxReservations:
 		return nil, fmt.Errorf("a node holds at most %d reservations: cancel one", maxReservations)
 	}
-	r := &wire.Reservation{Id: wire.NewID(rand.IntN, 8), Needs: needs, FromUnixNano: from.UnixNano(), UntilUnixNano: until.UnixNano()}
+	r := &wire.Reservation{Id: wire.NewID(rand.IntN, 8), Needs: needs, FromUnixNano: from.UnixNano(), UntilUnixNano: until.UnixNano(), BookedUnixNano: time.Now().UnixNano()}
 	id, answer := r.Id, make(chan string, 1)
 	s.do(func() {
 		s.core.SetClock(s.now(), time.Now())
@@ -138,6 +161,8 @@ func (c *Core) hindrances(now time.Duration, j *Job) (reasons []string) {
 		return []string{"all, since reservation " + r.Id + " is " + r.Notice}
 	case r != nil && c.wall(now).UnixNano() < r.FromUnixNano:
 		return []string{"all, until reservation " + r.Id + " begins at " + time.Unix(0, r.FromUnixNano).Format(time.DateTime)}
+	case len(j.passed) > 0 && r == nil:
+		return []string{fmt.Sprintf("%d, for the job's --optimize or --budget", len(j.passed))}
 	case r == nil && j.Spec.QoS == job.Controlled && j.queues[0].waiting() > 0:
 		return []string{"any in a grid where controlled and guaranteed work already holds three quarters of the cores"}
 	}

@@ -228,7 +228,7 @@ func (c *Core) fill(now time.Duration, r *reservation) {
 			count := min(q.waiting(), int((1+1e-9-used)/perTask(j)))
 			if count > 0 && q.direct() && c.accepts(now, q, w) && c.admits(w, j) {
 				as := &wire.Assignment{Reservation: r.Id, Seconds: j.expected(w)}
-				c.send(w, j, j.terms, as, count, func() *task { return c.nextTask(w, offer{queue: q}) })
+				c.send(w, j, j.terms, as, false, count, func() *task { return c.nextTask(w, offer{queue: q}) })
 				used += float64(len(as.Tasks)) * perTask(j)
 			}
 		}

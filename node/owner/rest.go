@@ -3,7 +3,7 @@ package owner
 // Rest is how many of the next calls of Tick would only count, if nothing else happens.
 // A simulator leaves them out, and calls Skip.
 func (c *Core) Rest() int {
-	if c.fickle || len(c.reservations) > 0 || !c.gangsRest() {
+	if c.fickle || len(c.reservations) > 0 || !c.gangsRest() || !c.wishesRest() {
 		return 0
 	}
 	rest := idleTicks

@@ -12,6 +12,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/ledger"
 	lender "github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
 )
@@ -45,6 +46,8 @@ type Service struct {
 
 	mu      sync.Mutex
 	core    *Core
+	search Search
+	ledger *ledger.Service
 	toSuper func(*wire.FromMember)
 	lines   map[peer.ID]*line
 	// changed has a channel for each job that is watched. It is closed when the job changes.
@@ -294,6 +297,9 @@ func (s *Service) Flush() {
 		}
 	}
 	s.tidy(commit)
+	if len(commit.Accounts) > 0 {
+		s.ledger.Billed(commit.Accounts)
+	}
 	s.announceEnds(commit)
 	s.do(func() {
 		s.core.Committed(commit)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
 )
@@ -83,7 +84,9 @@ func (s *Service) tidy(c *Commit) {
 
 func recordOp(r *wire.JobRecord) store.Op { return store.Op{Key: jobKey(r.Id), Value: wire.Marshal(r)} }
 
-func commitOps(c *Commit) (ops []store.Op) {
+func commitOps(c *Commit) []store.Op {
+	// If a large commit is cut short, a bill without its result stays within the budget.
+	ops := billOps(c)
 	for id, contact := range c.Workers {
 		op := store.Op{Key: workersKey + string(id)}
 		if contact != nil {
@@ -175,7 +178,9 @@ func (s *Service) load(record *wire.JobRecord) (*Job, error) {
 }
 
 func (s *Service) loadWorkers(j *Job) error {
-	return s.db.Scan(givenKey(j.Record.Id), func(_ string, id []byte) error { j.Workers = append(j.Workers, peer.ID(id)); return nil })
+	return errors.Join(
+		s.db.Scan(givenKey(j.Record.Id), func(_ string, id []byte) error { j.Workers = append(j.Workers, peer.ID(id)); return nil }),
+		ledger.Bills(s.db, j.Record.Id, func(a *wire.Account) error { j.RestoreAccount(a); return nil }))
 }
 
 func (s *Service) purge(id string) error {

@@ -67,6 +67,9 @@ func (s *Service) Begin(record *wire.JobRecord, description []byte, submitter pe
 	return &Submission{service: s, Record: record, body: &wire.JobBody{Spec: description}, batch: s.shelf(record.Id).Batch()}
 }
 
+// Spec is that of a job, and nil for a flow.
+func (sub *Submission) Spec() *job.Spec { return sub.spec }
+
 // Add takes an input. A regular file has content of the given size.
 func (sub *Submission) Add(in *wire.Input, content io.Reader, size int64) (err error) {
 	file := in.File

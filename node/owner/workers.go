@@ -35,6 +35,9 @@ type worker struct {
 	contact *wire.Contact
 	name    string
 	speed   float64
+	// tariff and cpus are as it says. It has no tariff if it keeps no accounts.
+	tariff *wire.Tariff
+	cpus int32
 	// wanted says that the driver keeps a link to it, and linked that one is open and its holding has come.
 	wanted, linked bool
 	// ticks counts since linked last changed, or since the link was last in use.
@@ -63,6 +66,7 @@ type offer struct {
 	id     uint64
 	queue  *queue
 	count  int
+	firm bool
 }
 
 type tryKey struct {
@@ -79,6 +83,7 @@ type try struct {
 	started  time.Time // zero until it has
 	since time.Duration // the same, by the monotonic clock
 	fetching bool
+	meter
 }
 
 func keyOf(id *wire.Attempt) tryKey { return tryKey{id.GetJob(), id.GetTask(), id.GetNumber()} }
@@ -164,7 +169,7 @@ func (c *Core) tellEnded(w *worker) {
 
 // Offers takes allocations from the super-peer, and declines those that the owner does not agree to.
 func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
-	c.stale = true
+	c.stale, c.lastNow = true, now
 	for _, o := range offers {
 		c.offersSeen++
 		var a wire.Allocation
@@ -175,13 +180,13 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 			c.declined = append(c.declined, a.Id)
 			continue
 		}
-		w := c.wantSite(Site{o.Worker, o.Name, o.Speed})
+		w := c.wantSite(Site{Contact: o.Worker, Name: o.Name, Speed: o.Speed})
 		if w == nil {
 			c.declined = append(c.declined, a.Id)
 			c.shut(now, c.workers[id])
 			continue
 		}
-		taken := offer{o.Allocation, a.Id, q, min(int(a.Count), q.waiting())}
+		taken := offer{o.Allocation, a.Id, q, min(int(a.Count), q.waiting()), a.Firm}
 		if c.served = now; w.linked {
 			c.assign(w, taken)
 		} else {
@@ -196,21 +201,22 @@ func (c *Core) assign(w *worker, o offer) {
 	if o.queue == j.copies {
 		next = func() *task { return c.copyFor(w, j) }
 	}
-	if c.send(w, j, j.terms, as, o.count, next); len(as.Tasks) == 0 {
+	if c.send(w, j, j.terms, as, o.firm, o.count, next); len(as.Tasks) == 0 {
 		c.declined = append(c.declined, o.id)
 	}
 }
 
 // send fills an assignment with up to count tasks, and sends it unless there are none.
-func (c *Core) send(w *worker, j *Job, terms *wire.Terms, as *wire.Assignment, count int, next func() *task) {
+func (c *Core) send(w *worker, j *Job, terms *wire.Terms, as *wire.Assignment, firm bool, count int, next func() *task) {
 	as.Job, as.Round, as.Part = j.Record.Id, j.Record.Round, terms.Part
+	count = c.agree(w, j, as, levelOf(j, as, firm), count)
 	for size := 0; !j.ended && len(as.Tasks) < count && size < maxAssignment; {
 		t := next()
 		if t == nil {
 			break
 		}
 		number, told := t.numbers(w)
-		c.hand(w, j, t, number)
+		c.startMeter(c.hand(w, j, t, number), true)
 		task := j.wireTask(t.position, told)
 		task.Attempt = number
 		if task.Checkpoint = t.checkpoint; t.checkpoint != nil {
@@ -219,6 +225,9 @@ func (c *Core) send(w *worker, j *Job, terms *wire.Terms, as *wire.Assignment, c
 		as.Tasks, size = append(as.Tasks, task), size+proto.Size(task)
 	}
 	if len(as.Tasks) == 0 {
+		if as.Contract != nil {
+			j.bills[w.id].sent = false
+		}
 		return
 	}
 	c.locate(w, j, as)
@@ -265,7 +274,7 @@ func (c *Core) forget(t *try) {
 		t.job.running--
 	}
 	t.job.out--
-	c.stale = c.stale || t.job.out == 0 && t.job.fresh+len(t.job.tasks) > 1
+	c.stale = c.stale || t.job.wishful() || t.job.out == 0 && t.job.fresh+len(t.job.tasks) > 1
 }
 
 // requeue ends a try, and has its task wait again unless another worker has it too.
@@ -298,6 +307,10 @@ func (c *Core) linked(wall time.Time, w *worker, holding *wire.Holding) {
 		}
 	}
 	c.tellEnded(w)
+	if holding.Tariff.Valid() {
+		w.tariff, w.cpus = holding.Tariff, holding.Cpus
+	}
+	c.effects.Linked = append(c.effects.Linked, w.contact)
 	c.heldBy(w, holding.Reservations)
 	c.repeatRoll(w)
 	for _, o := range w.offers {
@@ -324,7 +337,9 @@ func (c *Core) adopt(w *worker, id *wire.Attempt) *try {
 				w.jobs[id.Job] = jobKnown
 			}
 			c.stale = true
-			return c.hand(w, j, j.claim(id.Task), id.Number)
+			t := c.hand(w, j, j.claim(id.Task), id.Number)
+			c.startMeter(t, false)
+			return t
 		}
 	}
 	// Its result may be the very one that is on its way to the disk.
@@ -352,6 +367,9 @@ func (c *Core) Unlinked(now time.Duration, id peer.ID, leaving bool) {
 
 func (c *Core) lose(now time.Duration, w *worker) {
 	for _, t := range w.sortedTries() {
+		if t.contract != nil && !t.started.IsZero() {
+			c.seen(w.id).Add(false, 0)
+		}
 		c.requeue(t)
 	}
 	c.shut(now, w)
@@ -371,11 +389,14 @@ func (c *Core) shut(now time.Duration, w *worker) {
 // Tick gives up on workers that stay away, and closes idle links.
 func (c *Core) Tick(now time.Duration) {
 	c.stale = c.stale || c.fickle
+	c.lastNow = now
+	c.tickWishes(now)
 	c.reviewTails(now)
 	c.tickReservations(now)
 	c.tickGangs()
 	for _, id := range slices.Sorted(maps.Keys(c.workers)) {
 		w := c.workers[id]
+		c.observeLink(w)
 		if w.ticks++; w.linked && len(w.tries) > 0 {
 			w.ticks = 0
 		}
@@ -401,4 +422,4 @@ func (c *Core) Tick(now time.Duration) {
 }
 
 // Idle reports whether Tick has nothing to do.
-func (c *Core) Idle() bool { return len(c.workers)+len(c.lines)+len(c.gangs)+len(c.reservations) == 0 }
+func (c *Core) Idle() bool { return len(c.workers)+len(c.lines)+len(c.gangs)+len(c.reservations)+len(c.wishful) == 0 }

@@ -196,10 +196,7 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 // Flush acts on all that has changed, and returns the messages for members and the offloads to ask for.
 // Call it again by the time that Due gives.
 func (c *Core) Flush(now time.Duration) (out map[peer.ID]*wire.FromSuper, offloads []*Offload) {
-	for _, m := range c.unstamped {
-		m.stamp(now)
-	}
-	c.unstamped = c.unstamped[:0]
+	c.stamp(now)
 	if c.regroup && !c.Resigned {
 		c.split()
 		c.publishView()

@@ -16,12 +16,16 @@ import (
 // MaxClasses bounds one owner's demand.
 const MaxClasses = 1024
 
+const maxUrgency = 1e12
+
 type class struct {
 	*wire.Class
 	query *discovery.Query
 	owner *member
 	line  *line
 	*progress
+	// heard is when it was first planned.
+	heard *time.Duration
 }
 
 // progress outlives the messages that update a class.
@@ -62,7 +66,7 @@ func (c *Core) newClass(raw *wire.Class) *class {
 	if err != nil || raw.Count <= 0 || !raw.Needs.GetResources().Valid() {
 		return nil
 	}
-	raw.Count, raw.Urgency, raw.Within = min(raw.Count, 1<<30), sane(raw.Urgency, 1e18), sane(raw.Within, maxSeconds)
+	raw.Count, raw.Urgency, raw.Within = min(raw.Count, 1<<30), sane(raw.Urgency, maxUrgency), sane(raw.Within, maxSeconds)
 	return &class{Class: raw, query: query}
 }
 
@@ -86,7 +90,7 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 			next.owner, m.lines[key] = m, next.line
 			for _, o := range m.unseen {
 				if o.class == raw.Id {
-					next.Count, next.Starved = next.Count-o.count, false
+					next.sent(o.count)
 				}
 			}
 			m.classes = append(m.classes, next)
@@ -99,6 +103,26 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 			})
 		}
 	}
+}
+
+// sent takes tasks that have been offered a worker off the class.
+func (cl *class) sent(count int64) {
+	if cl.Count, cl.Starved = cl.Count-count, false; cl.Wish != nil {
+		cl.Wish.Out += count
+	}
+}
+
+// waitingClasses lists those that have tasks, oldest first. In the order of the owners' ids, the last owner could wait for ever.
+func (c *Core) waitingClasses() (classes []*class) {
+	for _, m := range c.listed().members {
+		for _, cl := range m.classes {
+			if cl.Count > 0 {
+				classes = append(classes, cl)
+			}
+		}
+	}
+	slices.SortFunc(classes, func(a, b *class) int { return cmp.Compare(a.arrival, b.arrival) })
+	return classes
 }
 
 // waiting counts the members' tasks that have no allocation.

@@ -1,6 +1,7 @@
 package superpeer
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -83,23 +84,25 @@ func (m *member) bookings() []*wire.Booking {
 	return all
 }
 
-// stamp dates what the member has said since the last time.
-func (m *member) stamp(now time.Duration) {
-	if m.loadAt == nil {
-		m.loadAt = &now
+// stamp dates what members have said since the last time.
+func (c *Core) stamp(now time.Duration) {
+	for _, m := range c.unstamped {
+		m.loadAt, m.useAt = cmp.Or(m.loadAt, &now), cmp.Or(m.useAt, &now)
 	}
-	if m.useAt == nil {
-		m.useAt = &now
-	}
+	c.unstamped = c.unstamped[:0]
 }
 
 // predict lays out the worker's bookings, or only those that cannot be evicted, and its reservations.
 func (m *member) predict(now time.Duration, capacity sched.Resources, onlyFirm bool) *sched.Timeline {
 	line := sched.NewTimeline(capacity)
-	for _, b := range m.bookings() {
+	for i, b := range m.bookings() {
+		seconds := b.Seconds
+		if i < len(m.load.GetRunning()) {
+			seconds = max(seconds-(now-*m.loadAt).Seconds(), seconds/20)
+		}
 		for range b.Count {
 			if b.Firm || !onlyFirm {
-				line.Book(b.Resources.Amount(), max(b.Seconds, taskOverhead))
+				line.Book(b.Resources.Amount(), max(seconds, taskOverhead))
 			}
 		}
 	}
@@ -110,13 +113,16 @@ func (m *member) predict(now time.Duration, capacity sched.Resources, onlyFirm b
 	return line
 }
 
-// uses is what each of the owners has had of the workers lately, plus what it has now.
-func (b *roster) uses(now time.Duration, owners map[peer.ID]int) []float64 {
-	use := make([]float64, len(owners))
+// uses is what each of the owners has had of the workers lately, plus what it has now, against the share that their favour gives it.
+func (b *roster) uses(now time.Duration, owners map[peer.ID]int) (use, favours []float64) {
+	use, favours = make([]float64, len(owners)), make([]float64, len(owners))
+	cores := 0.0
 	for i := 0; i < len(b.workers) && len(owners) > 1; i++ {
 		m, capacity := b.workers[i], b.capacity[i]
+		cores += float64(capacity.CPUs)
 		for _, u := range m.use {
 			if at, ok := owners[peer.ID(u.Owner)]; ok {
+				favours[at] += sane(u.Favour, 1) * float64(capacity.CPUs)
 				use[at] += sane(u.Cores, float64(capacity.CPUs)) * math.Exp(-float64(now-*m.useAt)/float64(sched.UseMemory))
 			}
 		}
@@ -126,7 +132,11 @@ func (b *roster) uses(now time.Duration, owners map[peer.ID]int) []float64 {
 			}
 		}
 	}
-	return use
+	for at := range use {
+		favours[at] = min(1, favours[at]/max(1, cores))
+		use[at] /= 1 + favours[at]
+	}
+	return use, favours
 }
 
 // controlledShare is how much of a grid's cores may be firm before controlled work has to wait.

@@ -50,12 +50,16 @@ const (
 	bestEffort
 	controlled
 	guaranteed
+	// promised is guaranteed work with a deadline. It is served in the order that it was admitted, as its quotes assumed.
+	promised
 )
 
 func (cl *class) level() int {
 	switch {
 	case cl.Within > 0:
 		return copies
+	case cl.Needs.Qos == job.Guaranteed && cl.Wish != nil && cl.Wish.Due != nil:
+		return promised
 	case cl.Needs.Qos == job.Guaranteed:
 		return guaranteed
 	case cl.Needs.Qos == job.Controlled:
@@ -90,8 +94,14 @@ func (c *Core) weigh(now time.Duration, b *roster, cl *class) sched.Class {
 	}
 	weighed, waited := cl.describe(l.options), now-*cl.served
 	weighed.Count -= cl.held(now)
+	if weighed.Level == promised {
+		weighed.Priority, weighed.Urgency = 0, -float64(cl.Wish.SubmittedUnixNano)
+		return weighed
+	}
 	weighed.Priority += int(waited / longestPatience)
-	weighed.Starved = cl.Starved && weighed.Guessed || waited > leastPatience && (waited > longestPatience || waited.Seconds() > cl.runSeconds(1))
+	// The steps of a flow keep to the order of their critical path.
+	overdue := waited > longestPatience || cl.Urgency == 0 && waited > leastPatience && waited.Seconds() > cl.runSeconds(1)
+	weighed.Starved = cl.Starved && weighed.Guessed || overdue
 	return weighed
 }
 
@@ -103,7 +113,7 @@ func alike(a, b *wire.Class) bool {
 
 // matches finds the workers that qualify for a class.
 func (c *Core) matches(owner peer.ID, cl *class) []discovery.Match {
-	return slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust}),
+	return slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust, Observed: cl.Observed}),
 		func(m discovery.Match) bool { return listed(cl.Exclude, m.ID) })
 }
 

@@ -36,27 +36,19 @@ func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, 
 func (c *Core) offer(now time.Duration, owner *member, cl *class, offer *wire.Offer, count int) {
 	owner.offers++
 	owner.unseen = append(owner.unseen, sentOffer{owner.offers, cl.Id, int64(count)})
-	cl.Count, cl.Starved, cl.served, c.summed = cl.Count-int64(count), false, &now, false
+	cl.sent(int64(count))
+	cl.served, c.summed = &now, false
 	out := c.to(owner.id)
 	out.Offers = append(out.Offers, offer)
 }
 
 // plan maps the members' demand, and picks what to offload from the rest.
 func (c *Core) plan(now time.Duration) []*Offload {
-	var classes []*class
-	for _, m := range c.listed().members {
-		for _, cl := range m.classes {
-			if cl.Count > 0 {
-				classes = append(classes, cl)
-			}
-		}
-	}
+	classes := c.waitingClasses()
 	if len(classes) == 0 {
 		return nil
 	}
 	b := c.board(now)
-	// Among equals the oldest goes first. In the order of the owners' ids, the last owner could wait for ever.
-	slices.SortFunc(classes, func(a, b *class) int { return cmp.Compare(a.arrival, b.arrival) })
 	if sure := slices.DeleteFunc(slices.Clone(classes), func(cl *class) bool { return cl.level() < guaranteed }); len(sure) > 0 {
 		// Guaranteed work takes what is free, and only then what best effort holds.
 		c.round(now, b, sure, false)
@@ -87,7 +79,16 @@ func (c *Core) round(now time.Duration, b *roster, classes []*class, evicting bo
 			weighed[i].Owner = owners[cl.owner.id]
 		}
 	}
-	for _, g := range c.assign(b, timelines, weighed, b.uses(now, owners)) {
+	use, favours := b.uses(now, owners)
+	classes, weighed = c.allot(now, b, classes, weighed, len(owners))
+	for i := range weighed {
+		if w := &weighed[i]; w.Level == promised {
+			w.Owner = 0
+		} else if w.Count > 0 {
+			w.Favour = favours[w.Owner]
+		}
+	}
+	for _, g := range c.assign(b, timelines, weighed, use) {
 		cl := classes[g.Class]
 		c.offer(now, cl.owner, cl, c.allocate(now, b, cl.owner.id, cl, weighed[g.Class], g, evicting), g.Count)
 	}

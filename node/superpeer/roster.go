@@ -54,6 +54,7 @@ func (c *Core) listed() *roster {
 
 // board is the roster with the workers' present timelines.
 func (c *Core) board(now time.Duration) *roster {
+	c.stamp(now)
 	r := c.listed()
 	for i, m := range r.workers {
 		if m.timeline == nil || len(m.load.GetReserved()) > 0 {

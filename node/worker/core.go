@@ -53,6 +53,8 @@ type Job struct {
 	Terms *wire.Terms
 	need  sched.Resources
 	query *discovery.Query
+	// contract is nil until the owner has sent a good one.
+	contract *wire.Contract
 	// frozen is since when its running tasks have been suspended; 0 if they are not.
 	frozen time.Duration
 	// active counts its attempts that are queued or running, and idle is since when that has been 0.
@@ -73,6 +75,7 @@ type Batch struct {
 	active  int
 	seconds float64
 	period  time.Duration
+	arrived time.Duration
 	// deadline is when the queued attempts go back. It is 0 until their inputs are here.
 	deadline time.Duration
 	// firm says that its tasks are not evicted for guaranteed work, and evicts that they are such work.
@@ -162,6 +165,9 @@ type Core struct {
 	jobs     map[jobKey]*Job
 	queue    []*Batch
 	running  map[*Attempt]bool
+	// Key signs contracts. Only an ad with a tariff needs one.
+	Key wire.Key
+	favours map[peer.ID]float64
 	calendar []*reservation
 	uses     map[peer.ID]*use
 	// used holds recent allocations, so that none is used twice, and seen those that the super-peer has not been told of.
@@ -211,7 +217,7 @@ func (c *Core) owner(contact *wire.Contact) *owner {
 func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
 	o := c.owner(contact)
 	o.connected, o.news, o.answers = true, nil, nil
-	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox, Reservations: c.reservationsOf(o)}
+	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox, Reservations: c.reservationsOf(o), Tariff: c.ad.Tariff, Cpus: c.ad.Lends.Cpus}
 	for _, key := range slices.SortedFunc(maps.Keys(o.attempts), func(a, b attemptKey) int {
 		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.round, b.round), cmp.Compare(a.task, b.task), cmp.Compare(a.number, b.number))
 	}) {
@@ -369,8 +375,8 @@ func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
 	if j == nil || len(o.attempts)+len(as.Tasks) > maxHeld {
 		return errors.New("tasks without terms, or too many")
 	}
-	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources}
-	refusal := cmp.Or(c.admit(now, o, b, as), c.refusal(j))
+	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources, arrived: now}
+	refusal := cmp.Or(c.admit(now, o, b, as), c.sign(o, b, as.Contract), c.refusal(j))
 	for _, task := range as.Tasks {
 		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
 		if err := checkTask(j, task); err != nil {

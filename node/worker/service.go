@@ -16,6 +16,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/sandbox"
 	"github.com/peergrid/peergrid/overlay"
+	"github.com/peergrid/peergrid/sched"
 )
 
 const (
@@ -79,6 +80,10 @@ type Service struct {
 	cards                 map[int]bool
 	given                 *wire.Given
 	givenUnsaved, closing bool
+	pressure sched.Pressure
+	// shown is the record in the ad, as of shownAt.
+	shown *wire.Record
+	shownAt time.Time
 	core                  *Core
 	toSuper               func(*wire.FromMember)
 	links                 map[peer.ID]*overlay.Link
@@ -101,6 +106,7 @@ func New(cfg Config, host *overlay.Host, db *store.Store, log *slog.Logger) (*Se
 		knocks: map[peer.ID]*knock{}, pins: map[*Batch]func(){}, cards: map[int]bool{}, given: new(wire.Given),
 		cache: newCache(db, filepath.Join(cfg.Dir, "work", "cache")), pace: rate.NewLimiter(rate.Inf, 4*overlay.PaceBurst),
 	}
+	s.core.Key = host.Key
 	s.lendLocked(cfg.Lending)
 	if err := s.restore(); err != nil {
 		return nil, err
@@ -225,6 +231,7 @@ func (s *Service) work(r *run) {
 		}
 		s.mu.Lock()
 		s.endedLocked(r, result)
+		s.tally(r.attempt, result)
 		if s.ctx.Err() != nil {
 			s.mu.Unlock()
 			return
@@ -356,6 +363,7 @@ func (s *Service) Close() {
 	s.tasks.Wait()
 	s.flushTimer.Stop()
 	s.keep(s.core.Results())
+	s.givenUnsaved = true
 	s.saveGiven()
 	for _, y := range s.yards {
 		y.close()

@@ -46,8 +46,13 @@ func (c *Core) recentUse(now time.Duration) (list []*wire.Use) {
 		u.advance(now)
 		return u.mean+u.cores < least
 	})
+	for id, favour := range c.favours {
+		if favour > 0.01 && c.uses[id] == nil && len(c.uses) < wire.MaxUses {
+			c.uses[id] = &use{at: now}
+		}
+	}
 	for _, id := range slices.Sorted(maps.Keys(c.uses)) {
-		list = append(list, &wire.Use{Owner: []byte(id), Cores: c.uses[id].mean})
+		list = append(list, &wire.Use{Owner: []byte(id), Cores: c.uses[id].mean, Favour: c.favours[id]})
 	}
 	c.useDue = now + useEvery
 	return list

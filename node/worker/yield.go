@@ -30,6 +30,9 @@ func (c *Core) newestFirst() []*Attempt {
 func (c *Core) SetAd(now time.Duration, ad *wire.Ad) {
 	c.free, c.ad, c.loadChanged = c.free.Minus(c.ad.Lends.Amount()).Plus(ad.Lends.Amount()), ad, true
 	c.reviewCalendar(now)
+	for _, o := range c.owners {
+		c.quote(o)
+	}
 	for _, b := range c.queue {
 		if why := cmp.Or(c.refusal(b.Job), b.Job.query.Unmet(ad)); why != "" {
 			c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, why)

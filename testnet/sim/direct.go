@@ -29,7 +29,7 @@ func (o *submitter) seek(seeks []*owner.Seek) {
 					sites = append(sites, owner.Site{Contact: m.life.contact, Name: m.Name, Speed: m.Speed})
 				}
 			}
-			o.do(func() { o.Found(s, sites, "too few nodes are up") })
+			o.do(func() { o.Found(l.now, s, sites, "too few nodes are up") })
 		})
 	}
 }

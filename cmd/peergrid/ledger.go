@@ -1,0 +1,166 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/peergrid/peergrid/client"
+	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/job"
+)
+
+func credits(n float64) string { return strconv.FormatFloat(n, 'f', 6, 64) }
+
+func ledgerCommand(a *app) *cobra.Command {
+	var by string
+	var asCSV bool
+	cmd := &cobra.Command{
+		Use:   "ledger",
+		Short: "List the credits that this node has spent and earned",
+		Long: `List the credits that this node has spent and earned, for each job and peer. A credit is not money: by default it is
+what an idle worker asks for an hour of a core. SETTLED says that both sides have signed the figures.`,
+		Example: "  peergrid ledger --by peer\n  peergrid ledger --csv > ledger.csv",
+		Args:    operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !slices.Contains([]string{"", "job", "peer"}, by) {
+				return usageError("--by takes job or peer, not %q", by)
+			}
+			list, err := a.client().Ledger.Ledger(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			entries := sumEntries(list.Entries, by)
+			if asCSV {
+				return a.writeLedger(entries)
+			}
+			header := []any{"SIDE", "JOB", "NAME", "PEER", "TASKS", "CORE TIME", "CREDITS", "PRICE", "QOS", "BREACHES", "SETTLED"}
+			return printList(a, entries, header, func(e *apiv1.LedgerEntry) []any {
+				var price, qos string
+				if n := len(e.Contracts); n > 0 {
+					price, qos = fmt.Sprintf("%.4g", e.Contracts[n-1].Price), e.Contracts[n-1].Qos
+				}
+				return []any{e.Side, e.Job, e.JobName, cmp.Or(e.PeerName, e.Peer), e.Tasks, lasting(e.CoreSeconds), credits(e.Credits), price, qos, e.Breaches, yesNo(e.Settled)}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&by, "by", "", "add the entries up by `WHAT`: job or peer")
+	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
+	return cmd
+}
+
+func lasting(seconds float64) string {
+	unit := time.Second
+	if seconds < 10 {
+		unit = time.Millisecond
+	}
+	return job.Duration(time.Duration(min(seconds, 9e9) * float64(time.Second)).Round(unit)).String()
+}
+
+func yesNo(yes bool) string {
+	if yes {
+		return "yes"
+	}
+	return "no"
+}
+
+// sumEntries adds up each side's entries of one job, or of one peer.
+func sumEntries(entries []*apiv1.LedgerEntry, by string) (sums []*apiv1.LedgerEntry) {
+	if by == "" {
+		return entries
+	}
+	at := map[[3]string]*apiv1.LedgerEntry{}
+	for _, e := range entries {
+		sum := &apiv1.LedgerEntry{Side: e.Side, Peer: e.Peer, PeerName: e.PeerName, Opened: e.Opened, Settled: true}
+		if by == "job" {
+			// A job that was earned by has one owner, which is part of its name.
+			if sum.Job, sum.JobName = e.Job, e.JobName; e.Side == "spent" {
+				sum.Peer, sum.PeerName = "", ""
+			}
+		}
+		key := [3]string{sum.Side, sum.Job, sum.Peer}
+		if at[key] == nil {
+			at[key], sums = sum, append(sums, sum)
+		}
+		sum = at[key]
+		sum.Tasks, sum.CoreSeconds, sum.Credits = sum.Tasks+e.Tasks, sum.CoreSeconds+e.CoreSeconds, sum.Credits+e.Credits
+		sum.Breaches, sum.Settled = sum.Breaches+e.Breaches, sum.Settled && e.Settled
+	}
+	return sums
+}
+
+func (a *app) writeLedger(entries []*apiv1.LedgerEntry) error {
+	// Other nodes choose these names, and a spreadsheet must not take one for a formula.
+	text := func(name string) string {
+		if name = printable(name); strings.ContainsAny(strings.TrimSpace(name + "x")[:1], "=+-@") {
+			return "'" + name
+		}
+		return name
+	}
+	rows := [][]string{{"side", "opened", "job", "job_name", "peer", "peer_name", "tasks", "core_seconds", "credits", "breaches", "settled"}}
+	for _, e := range entries {
+		rows = append(rows, []string{
+			e.Side, e.Opened.AsTime().Format(time.RFC3339), e.Job, text(e.JobName), e.Peer, text(e.PeerName), fmt.Sprint(e.Tasks),
+			strconv.FormatFloat(e.CoreSeconds, 'f', 3, 64), strconv.FormatFloat(e.Credits, 'f', 9, 64), fmt.Sprint(e.Breaches), fmt.Sprint(e.Settled),
+		})
+	}
+	return csv.NewWriter(a.stdout).WriteAll(rows)
+}
+
+// showQuotes is a job's dry run: what would be sent, and how it would fare at each service level. That last part needs a node.
+func (a *app) showQuotes(ctx context.Context, sub *client.Submission) error {
+	spec, err := sub.Spec.Encode()
+	if err != nil {
+		return err
+	}
+	answer, err := a.client().Ledger.Quote(ctx, &apiv1.QuoteRequest{Spec: string(spec)})
+	if errors.Is(err, client.ErrNoNode) {
+		defer a.say("no node is running, so there are no quotes")
+	} else if err != nil {
+		return err
+	} else if len(answer.Quotes) == 0 {
+		defer a.say("no node that is up can run the job")
+	}
+	if a.json {
+		quotes := []any{}
+		for _, q := range answer.GetQuotes() {
+			quotes = append(quotes, object{
+				{"qos", q.Qos}, {"finish", q.Finish}, {"cost", q.Cost}, {"success", q.Success}, {"availability", q.Availability}, {"met", q.Met}, {"nodes", q.Nodes},
+			})
+		}
+		err = newEncoder(a.stdout).Encode(object{{"tasks", sub.Spec.Count()}, {"input_bytes", sub.Size}, {"job", sub.Spec}, {"quotes", quotes}})
+	} else {
+		err = a.printQuotes(sub, answer.GetQuotes())
+	}
+	if err == nil && answer.GetRefusal() != "" {
+		err = errors.New("it would be refused: " + answer.Refusal)
+	}
+	return err
+}
+
+func (a *app) printQuotes(sub *client.Submission, quotes []*apiv1.Quote) error {
+	_, err := fmt.Fprintf(a.stdout, "%s, with %s to send: %s\n", count(sub.Spec.Count(), "task"), job.Size(sub.Size), printable(sub.Spec.Summary()))
+	if err != nil || len(quotes) == 0 {
+		return err
+	}
+	if quotes[0].Finish == nil {
+		defer a.say("give --estimate, the time that one task takes, to see the finish and the cost")
+	}
+	out := newTable(a.stdout, "QOS", "FINISH", "CREDITS", "SUCCESS", "AVAILABILITY", "MET", "NODES")
+	for _, q := range quotes {
+		var finish, cost string
+		if q.Finish != nil {
+			finish, cost = "in "+lasting(q.GetFinish()), credits(q.GetCost())
+		}
+		out.row(q.Qos, finish, cost, decimal(q.Success), decimal(q.Availability), yesNo(q.Met), some(q.Nodes))
+	}
+	return out.end()
+}
