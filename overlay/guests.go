@@ -23,8 +23,8 @@ var (
 		"/peergrid/roll/", "/peergrid/probe/", "/peergrid/seek/", "/peergrid/blob", "/ipfs/id/", "/meshsub/", "/floodsub/", "/libp2p/dcutr",
 	}
 	guestsOpen      = []string{"/peergrid/member/", "/peergrid/search/", "/peergrid/knock/", "/peergrid/opinions/", hop.ProtoIDv2Hop}
-	guestsServe     = []string{"/peergrid/tasks/", "/peergrid/tail/", hop.ProtoIDv2Stop}
-	submittersOpen  = []string{"/peergrid/tasks/", "/peergrid/tail/", "/peergrid/keeper/"}
+	guestsServe     = []string{"/peergrid/tasks/", "/peergrid/tail/", "/peergrid/receipts/", hop.ProtoIDv2Stop}
+	submittersOpen  = []string{"/peergrid/tasks/", "/peergrid/tail/", "/peergrid/receipts/", "/peergrid/keeper/"}
 	submittersServe = []string{"/peergrid/knock/"}
 )
 

@@ -176,9 +176,10 @@ func (a *app) testnetUp(ctx context.Context, plan testnet.Plan) error {
 
 func testnetDownCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "down",
-		Short: "End the nodes, and remove their jobs and files",
-		Args:  operands,
+		Use:     "down",
+		Short:   "End the nodes, and remove their jobs and files",
+		Example: "  peergrid testnet down --dir lab",
+		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withTestnet(cmd.Context(), func(ctx context.Context, n *testnet.Network) error {
 				if err := n.Down(ctx); err != nil {
@@ -201,10 +202,11 @@ func (a *app) reportNodes(done string, names []string) error {
 
 func testnetStatusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "status",
-		Short: "List the nodes, and the faults that they are under",
-		Args:  operands,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.withTestnet(cmd.Context(), a.printTestnet) },
+		Use:     "status",
+		Short:   "List the nodes, and the faults that they are under",
+		Example: "  peergrid testnet status --dir lab",
+		Args:    operands,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.withTestnet(cmd.Context(), a.printTestnet) },
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -42,18 +43,20 @@ func partition(n *testnet.Network, ctx context.Context, names []string) error {
 }
 
 func faultCommands(a *app) []*cobra.Command {
+	sample := strings.NewReplacer("NODE...", "node2", "TIME", "50ms", "|failures|opinions|nothing", "")
 	command := func(use, short string, operands int, run func(ctx context.Context, args []string) error) *cobra.Command {
 		return &cobra.Command{
 			Use: use, Short: short, Args: cobra.MinimumNArgs(operands),
-			Long: short + ".\n\nNODE is a node's name or id, a site, all, or super for the super-peer of the first node that runs.",
-			RunE: func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
+			Example: "  peergrid testnet " + sample.Replace(use) + " --dir lab",
+			Long:    short + ".\n\nNODE is a node's name or id, a site, all, or super for the super-peer of the first node that runs.",
+			RunE:    func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
 		}
 	}
 	plain := func(verb, short, done string, do fault) *cobra.Command {
 		return command(verb+" NODE...", short, 1, func(ctx context.Context, args []string) error { return a.strike(ctx, args, done, do) })
 	}
 	heal := &cobra.Command{
-		Use: "heal", Short: "End every partition", Args: operands,
+		Use: "heal", Short: "End every partition", Example: "  peergrid testnet heal --dir lab", Args: operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.strike(cmd.Context(), []string{"all"}, "connected", (*testnet.Network).Heal)
 		},
@@ -68,7 +71,7 @@ func faultCommands(a *app) []*cobra.Command {
 		})
 	})
 	var share float64
- var collude bool
+	var collude bool
 	lie := command("lie results|failures|opinions|nothing NODE...", "Make nodes forge results, feign failures or invert their opinions, or be honest again", 2,
 		func(ctx context.Context, args []string) error {
 			lies, known := map[string]scenario.Lies{"results": {Results: share, Collude: collude}, "failures": {Failures: share}, "opinions": {Opinions: true}, "nothing": {}}[args[0]]

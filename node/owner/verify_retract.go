@@ -12,6 +12,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/overlay"
+	"github.com/peergrid/peergrid/trust"
 )
 
 // convict takes from every job all that rests on a worker that forged the result of a task, and returns the notice of it.
@@ -19,6 +20,9 @@ func (c *Core) convict(j *Job, t *task, a *account) string {
 	j.blamed = append(j.blamed, a)
 	notice := j.notice(fmt.Sprintf("%s forged the result of task %d; it gets no more work, and its unchecked results are made again",
 		a.name, j.Spec.Index(int(t.position))))
+	if a.rank == trust.Proven {
+		j.notice("when this job ends, results of earlier jobs that rest on a guest who was caught are withdrawn; 'peergrid jobs' then shows those jobs as failed")
+	}
 	for _, other := range c.verified {
 		if its := other.accounts[a.id]; its != nil && !other.ended {
 			c.expel(other, its)

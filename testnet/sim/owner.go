@@ -31,9 +31,9 @@ type storedJob struct {
 	spec    *job.Spec
 	results map[int32]*wire.TaskRecord
 	// places says where each final one is among the run's.
- places map[int32]int
-	final   int
-	given   []peer.ID
+	places map[int32]int
+	final  int
+	given  []peer.ID
 }
 
 // submitter drives an owner's core.
@@ -58,7 +58,7 @@ func (w *world) load(index int, stored *storedJob) *owner.Job {
 	for _, position := range sortedKeys(stored.results) {
 		j.Restore(stored.results[position])
 	}
-	j.Workers = slices.Clone(stored.given)
+	j.Workers, j.Urgency = slices.Clone(stored.given), w.urgency(index)
 	return j
 }
 
@@ -117,9 +117,9 @@ func (o *submitter) tick() {
 	o.skipTo(o.life.now - owner.TickEvery)
 	o.ticked = o.life.now
 	o.do(func() {
-o.Tick(o.life.now)
- answerStranded(o.Core, o.life.now, o.life.plan)
-})
+		o.Tick(o.life.now)
+		answerStranded(o.Core, o.life.now, o.life.plan)
+	})
 }
 
 // do runs f, and then carries out what the core has decided.
@@ -218,7 +218,7 @@ func (l *life) store(commit *owner.Commit) {
 		}
 		if j.results[id.Task] = r; r.Final {
 			j.final++
- j.places[id.Task] = len(l.results)
+			j.places[id.Task] = len(l.results)
 			started := time.Unix(0, r.Result.StartedUnixNano).Sub(wall(l.formed))
 			l.results = append(l.results, scenario.Task{
 				Job: index, Worker: l.byName[r.Node].index, Started: started, Ended: started + time.Duration(r.Result.WallNanos), Attempts: int(r.Attempts),
@@ -231,6 +231,7 @@ func (l *life) store(commit *owner.Commit) {
 		if j := l.jobs.open[index]; j == nil || j.final != l.plan.Jobs[index].Tasks {
 			l.violate("job %d ended twice, or without a result for each task", index)
 		}
+		l.unblock(index, l.jobs.open[index])
 		delete(l.jobs.open, index)
 		l.ended++
 	}

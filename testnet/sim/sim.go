@@ -36,6 +36,7 @@ func wall(now time.Duration) time.Time { return epoch.Add(now) }
 type world struct {
 	clock
 	meter
+	workflows
 	plan   *scenario.Plan
 	random *rand.Rand
 
@@ -51,7 +52,7 @@ type world struct {
 	ended      int
 	results    []scenario.Task
 	trust      trustLog
-	tally tally
+	tally      tally
 	violations []string
 	err        error
 }
@@ -62,7 +63,7 @@ func Check(s *scenario.Scenario, policy scenario.Policy) error {
 		cause := fmt.Errorf("the mapping %q is not one of %s", policy.Mapping, strings.Join(sortedKeys(sched.Mappings()), ", "))
 		return &scenario.Error{File: s.File, Line: policy.Line, Cause: cause}
 	}
-	return nil
+	return checkWorkflows(s, policy)
 }
 
 // Run plays a plan.
@@ -74,8 +75,8 @@ func Run(ctx context.Context, plan *scenario.Plan) (scenario.Result, error) {
 		return centralQueue(plan), nil
 	}
 	if plan.Policy.Lean {
- return playLean(ctx, plan)
-}
+		return playLean(ctx, plan)
+	}
 	return newWorld(plan).play(ctx)
 }
 
@@ -95,7 +96,7 @@ func newWorld(plan *scenario.Plan) *world {
 		w.reset(w.now)
 		w.startTrustLog()
 	})
-	w.inTurn(0, len(plan.Jobs), func(i int) time.Duration { return plan.Jobs[i].At }, w.submit)
+	w.inTurn(0, len(plan.Jobs), func(i int) time.Duration { return plan.Jobs[i].At }, w.arrive)
 	w.inTurn(0, len(plan.Events), func(i int) time.Duration { return plan.Events[i].At }, func(i int) { w.apply(plan.Events[i]) })
 	return w
 }
@@ -134,7 +135,7 @@ func (w *world) play(ctx context.Context) (scenario.Result, error) {
 	if w.err != nil {
 		return scenario.Result{}, w.err
 	}
-	grids, held := make([]string, len(w.machines)), 0
+	grids, held := make([]string, len(w.machines)), len(w.blocked)
 	for i, m := range w.machines {
 		if held += len(m.jobs.open) + len(m.unsubmitted); m.life != nil && m.life.session != nil {
 			grids[i] = m.grid
@@ -143,7 +144,7 @@ func (w *world) play(ctx context.Context) (scenario.Result, error) {
 	if arrived, _ := slices.BinarySearchFunc(w.plan.Jobs, w.now-w.formed, func(j scenario.Job, now time.Duration) int { return cmp.Compare(j.At, now) }); held+w.ended < arrived {
 		w.violate("%d jobs have been lost", arrived-held-w.ended)
 	}
-	r := w.plan.Result("sim", w.now-w.formed, w.standing(), grids)
+	r := w.played().Result("sim", w.now-w.formed, w.standing(), grids)
 	r.Messages, r.Traffic = w.report(w.now)
 	r.Wasted = w.wasted()
 	w.countCheats(&r)
