@@ -112,7 +112,7 @@ func (a *app) fetchOperands(ctx context.Context, r *results, args []string) (*cl
 	if err == nil && a.json {
 		err = r.array.end("")
 	}
-	if err == nil && fetched.Tasks < fetched.Wanted {
+	if err == nil && fetched.Tasks < fetched.Wanted && !client.Ended(j) {
 		a.say("left out %s still to end; -f waits for the rest", count(fetched.Wanted-fetched.Tasks, "task"))
 	}
 	return fetched, err

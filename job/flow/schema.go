@@ -101,6 +101,7 @@ func Schema() []byte {
 	required := func(keys ...string) schema { return schema{"required": keys} }
 	serviceInputs := schema{"in": byName(anyOf(refer("value"), mapping(p.portFields(new(portDef), serviceInput))))}
 	service := func(keys fields) fields { return p.serviceFields(new(serviceDef), new(recipeDef), keys) }
+	leftToService := schema{"dependentSchemas": schema{"service": schema{"propertyNames": schema{"not": schema{"enum": append([]string{"out"}, workKeys...)}}}}}
 	data, _ := json.MarshalIndent(schema{ // It holds only text, lists and mappings.
 		"$schema": "https://json-schema.org/draft/2020-12/schema",
 		"title":   "A peergrid flow or service",
@@ -110,7 +111,7 @@ func Schema() []byte {
 			"serviceFile": mapping(service(p.serviceFileFields(new(serviceDef))), serviceInputs, schema{"service": refer("name")}),
 			"service":     mapping(service(fields{}), serviceInputs),
 			"recipe":      mapping(p.recipeFields(new(recipeDef), fields{})),
-			"step":        mapping(p.stepFields(new(stepDef)), anyOf(required("command"), required("shell"), required("service"))),
+			"step":        mapping(p.stepFields(new(stepDef)), anyOf(required("command"), required("shell"), required("service")), leftToService),
 			"defaults":    mapping(settingFields(nil, fields{}, itemKeys, workKeys)),
 			"param":       mapping(p.paramFields(new(paramDef)), schema{"type": schema{"enum": slices.Clone(paramTypes)}}),
 			"data":        mapping(p.dataFields(new(dataDef)), schema{"oneOf": []schema{required("path"), required("published")}}),

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,7 +67,8 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 		}
 	}
 	for _, key := range stepKeys {
-		agree("steps: {a: {service: s, "+key+": x}}", true)
+		agree("steps: {a: {<<: {command: x}, "+key+": x}}", true)
+		agree("steps: {a: {service: s, "+key+": x}}", !slices.Contains(workKeys, key))
 	}
 	const steps = "\nsteps: {a: {command: [x]}}"
 	agree("steps: {a: {command: x, env: {A: b}, each: {k: [1]}, use: [s, t], after: [b]}}", true)
