@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 )
 
 // A guard stands before a terminal. What tasks print comes from other machines, so it may colour text and redraw its
@@ -24,7 +25,7 @@ var (
 const c1Lead = 0xc2
 
 func (g *guard) Write(data []byte) (int, error) {
-	rest := append(g.held, data...)
+	rest := slices.Concat(g.held, data)
 	g.held = nil
 	out := make([]byte, 0, len(rest))
 	for ; len(rest) > 0; rest = rest[1:] {
