@@ -129,10 +129,10 @@ var ruleCall = regexp.MustCompile(`\bsuits\("([\w-]+)"\)`)
 
 // Expand replaces each suits("NAME") with what the rule stands for.
 func (l *Language) Expand(text string, o *ontology.Ontology) (string, error) {
+	if !strings.Contains(text, "suits") {
+		return text, nil
+	}
 	for range maxRuleDepth + 1 {
-		if !strings.Contains(text, "suits") {
-			return text, nil
-		}
 		parsed, err := l.parse(text, o)
 		if err == nil {
 			text, err = unparse(parsed.NativeRep().Expr(), parsed)

@@ -42,6 +42,9 @@ func (c *Core) Answer(now time.Duration, q *discovery.Query, ask *wire.Search) *
 		}
 		answer.Entries = append(answer.Entries, e)
 	}
+	if ask.Outlook {
+		c.foresee(now, ask, answer.Entries)
+	}
 	if ask.Trips && count > 0 {
 		for _, g := range c.known {
 			if g.alive() && g.rtt > 0 {
