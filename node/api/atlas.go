@@ -44,8 +44,11 @@ func (s *atlasService) Map(ctx context.Context, _ *emptypb.Empty) (*apiv1.Networ
 		n := s.describe(l)
 		n.Software = nil
 		m.Nodes = append(m.Nodes, n)
-		for _, relay := range l.card.Contact.Relays {
-			m.Relays = append(m.Relays, &apiv1.Tie{From: n.Id, To: idText(relay.Id)})
+		// A node that has not been tried yet keeps relays too, and may never need them.
+		if contact := l.card.Contact; contact.Reach == wire.Reach_REACH_CLOSED || contact.Reach == wire.Reach_REACH_PARTIAL {
+			for _, relay := range contact.Relays {
+				m.Relays = append(m.Relays, &apiv1.Tie{From: n.Id, To: idText(relay.Id)})
+			}
 		}
 	}
 	for _, signed := range answer.Summaries {
@@ -61,6 +64,9 @@ func (s *atlasService) Map(ctx context.Context, _ *emptypb.Empty) (*apiv1.Networ
 			grid.Standby, grid.StandbyName = summary.Standby.Author().String(), standby.Name
 		}
 		m.Grids = append(m.Grids, grid)
+		for _, helper := range summary.Helpers {
+			m.Offloads = append(m.Offloads, &apiv1.Tie{From: grid.SuperPeer, To: idText(helper)})
+		}
 	}
 	return m, nil
 }

@@ -2,7 +2,7 @@ import { Activity } from "lucide-react";
 import { api, queries, usePoll } from "./api";
 import { when } from "./format";
 import type { Event } from "./gen/client/apiv1/operator_pb";
-import { Card, Empty, tone } from "./ui";
+import { Card, Empty, Failure, tone } from "./ui";
 
 /** The latest events, newest first. Only those after the last one known are asked for. */
 async function latest() {
@@ -19,9 +19,10 @@ function stateOf({ kind }: Event) {
 }
 
 export function Events({ title }: { title: string }) {
-  const events = usePoll(["events"], latest, 2000).data;
+  const { data: events, error } = usePoll(["events"], latest, 2000);
   return (
     <Card title={title} flush>
+      <Failure error={error} />
       {events?.length === 0 && <Empty icon={Activity} title="Nothing has happened yet" />}
       <ol className="events" aria-label="Events" tabIndex={0}>
         {events?.map((event) => (

@@ -13,7 +13,7 @@ export function Machine() {
     <Page
       title={
         <>
-          My machine <Badge state={status.paused ? "paused" : status.cpus > 0 ? "lending" : "lends nothing"} />
+          My machine <Badge state={status.paused ? "paused" : status.drained ? "drained" : status.cpus > 0 ? "lending" : "lends nothing"} />
         </>
       }
       about={`What ${status.name} lends to the network, and to whom.`}

@@ -63,7 +63,7 @@ export function Operate() {
               />
             )}
           </Card>
-          <Drain paused={status?.paused ?? false} />
+          <Drain drained={status?.drained ?? false} />
           <Card title="Checks" flush>
             <Failure error={checks.error} />
             <Table
@@ -93,35 +93,30 @@ export function Operate() {
   );
 }
 
-function Drain({ paused }: { paused: boolean }) {
-  const running = useStatus().data?.running ?? 0;
-  const drain = useAction(() => api.operator.drain({}));
-  const resume = useAction(async () => {
-    await api.node.resume({});
-    drain.reset();
-  });
+function Drain({ drained }: { drained: boolean }) {
+  const left = usePoll(["draining"], () => api.operator.getDraining({}), 1000, drained).data;
+  const toggle = useAction(async () => void (await (drained ? api.node.resume({}) : api.operator.drain({}))));
   return (
     <Card
       title="Drain"
       actions={
-        <>
-          <Button icon={Unplug} onClick={() => drain.mutate()}>
-            Drain
-          </Button>
-          <Button icon={Play} disabled={!paused && !drain.data} onClick={() => resume.mutate()}>
-            Resume
-          </Button>
-        </>
+        <Button icon={drained ? Play : Unplug} onClick={() => toggle.mutate()}>
+          {drained ? "Resume" : "Drain"}
+        </Button>
       }
     >
       <p className="muted">
         Before maintenance: the node hands its grid to the standby, takes no new tasks, and lets the running ones end.
       </p>
-      <Failure error={drain.error ?? resume.error} />
-      {drain.data && <p role="status">{running > 0 ? `${count(running, "task")} still running.` : "No task runs here."}</p>}
-      {drain.data && drain.data.members > 0 && !drain.data.standby && (
-        <Notice>No other node may lead this grid, so this one still does.</Notice>
+      <Failure error={toggle.error} />
+      {drained && left && (
+        <p role="status">
+          {left.running + left.members === 0
+            ? "Drained. The node can be stopped."
+            : `It still runs ${count(left.running, "task")}, and leads ${count(left.members, "member")}.`}
+        </p>
       )}
+      {drained && left && left.members > 0 && !left.standby && <Notice>No other node may lead this grid, so this one still does.</Notice>}
     </Card>
   );
 }

@@ -4,6 +4,7 @@ import { QueryClient, useMutation, useQuery } from "@tanstack/react-query";
 import { JobService, NodeService } from "./gen/client/apiv1/api_pb";
 import { AtlasService, BrowseService } from "./gen/client/apiv1/browse_pb";
 import { DeskService } from "./gen/client/apiv1/console_pb";
+import { LedgerService } from "./gen/client/apiv1/ledger_pb";
 import { OperatorService } from "./gen/client/apiv1/operator_pb";
 import { RegistryService } from "./gen/client/apiv1/registry_pb";
 import { ReservationService } from "./gen/client/apiv1/reserve_pb";
@@ -37,6 +38,7 @@ export const api = {
   browse: createClient(BrowseService, transport),
   atlas: createClient(AtlasService, transport),
   desk: createClient(DeskService, transport),
+  ledger: createClient(LedgerService, transport),
   operator: createClient(OperatorService, transport),
   registry: createClient(RegistryService, transport),
   reservations: createClient(ReservationService, transport),

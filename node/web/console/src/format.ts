@@ -35,3 +35,5 @@ export function when(time: Timestamp | undefined) {
 export const clip = (text: string, length: number) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
 export const utf8 = (bytes: Uint8Array) => new TextDecoder().decode(bytes);
+
+export const credits = (n: number) => n.toLocaleString("en", n < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });

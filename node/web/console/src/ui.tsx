@@ -5,9 +5,9 @@ import { whole } from "./format";
 
 const tones: Record<string, string> = Object.fromEntries(
   Object.entries({
-    good: "done ready available ok valid active pinned proven lending kept",
-    live: "running busy booked open",
-    warn: "paused warning overloaded seeking alone unreachable accused unproven lost draining",
+    good: "done ready available ok valid active pinned proven lending settled signed",
+    live: "running busy booked",
+    warn: "paused drained warning overloaded seeking alone unreachable accused unproven lost",
     bad: "failed revoked blocked caught breached",
   }).flatMap(([tone, states]) => states.split(" ").map((state) => [state, tone])),
 );
@@ -156,7 +156,7 @@ export const Failure = ({ error }: { error: unknown }) => (error ? <Notice state
 
 /** Names and values. Those without a value are left out. */
 export function Facts({ of }: { of: [string, ReactNode][] }) {
-  const given = of.filter(([, value]) => value);
+  const given = of.filter(([, value]) => Boolean(value));
   return (
     <dl className="facts">
       {given.map(([name, value]) => (

@@ -28,7 +28,7 @@ type BlockNode = Node<{ block: FlowBlock; problem: string | undefined; run: Retu
 /** The handles that are no port: a block as a whole, and an input that a command does not have yet. */
 const [entire, newInput] = ["*", "+"];
 
-const width = 184;
+const width = 172;
 const heightOf = (block: FlowBlock) => 58 + 22 * (block.inputs.length + block.outputs.length + (block.data || block.service ? 0 : 1));
 
 export const belongs = (step: string, block: string) => step === block || step.startsWith(`${block}/`);
@@ -41,7 +41,7 @@ function runOf(job: Job | undefined, block: string) {
 }
 
 function arrange({ blocks, links }: FlowOutline) {
-  const graph = new dagre.graphlib.Graph().setGraph({ rankdir: "LR", nodesep: 26, ranksep: 46 });
+  const graph = new dagre.graphlib.Graph().setGraph({ rankdir: "LR", nodesep: 56, ranksep: 40 });
   for (const block of blocks) graph.setNode(`:${block.name}`, { width, height: heightOf(block) });
   for (const link of links) graph.setEdge(`:${link.from}`, `:${link.to}`, {});
   dagre.layout(graph);
@@ -99,7 +99,9 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
   useEffect(() => {
     if (!fresh || fitted.current === layout || (!measured && outline.blocks.length > 0)) return;
     fitted.current = layout;
-    void (outline.blocks.length > 0 ? view.fitView({ maxZoom: 1, padding: 0.06 }) : view.setViewport({ x: 0, y: 0, zoom: 0.9 }));
+    void (outline.blocks.length > 0
+      ? view.fitView({ minZoom: 0.55, maxZoom: 1, padding: 0.06 })
+      : view.setViewport({ x: 0, y: 0, zoom: 0.9 }));
   }, [fresh, layout, measured, outline, view]);
 
   /** Keeps the blocks where they are, since an edit would have them all laid out anew. */
@@ -155,7 +157,7 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
         add(JSON.parse(event.dataTransfer.getData(dragType)) as Offer, onChoose, { x: x - width / 2, y: y - 20 });
       }}
     >
-      <Background gap={22} />
+      <Background gap={26} size={2} />
       <Controls showInteractive={false} position="top-right" />
     </ReactFlow>
   );
@@ -186,7 +188,7 @@ function BlockView({ id, data: { block, problem, run } }: NodeProps<BlockNode>) 
           <Handle id={entire} type="source" position={Position.Right} className="entire" title="Make another step wait for this one" />
         )}
       </header>
-      <div className="source">
+      <div className="caption">
         {run ? (
           <>
             <Badge state={run.state} />

@@ -28,7 +28,7 @@ const maxShown = 256 << 10;
 /** The files of a job, or of a flow's last steps. */
 export function Results({ job }: { job: Job }) {
   if (job.steps.length === 0) return <Gallery job={job.id} of={job} />;
-  const steps = job.steps.filter((step) => step.final).reverse();
+  const steps = job.steps.filter((step) => step.final);
   return (
     <>
       {steps.slice(0, maxSteps).map((step) => (
@@ -43,7 +43,7 @@ export function Results({ job }: { job: Job }) {
 }
 
 function Gallery({ job, of }: { job: string; of: Job | Step }) {
-  const { rows, error, back, next } = useTaskPages(job, of, 12);
+  const { rows, error, back, next } = useTaskPages(job, of, 10);
   const [open, setOpen] = useState<Result>();
   const results = rows?.flatMap(({ task, files }) => files.map((file) => ({ job, index: task?.index ?? 0n, file, name: utf8(file.path) })));
   const shown = results?.sort((a, b) => Number(isImage(b)) - Number(isImage(a))).slice(0, 200) ?? [];
@@ -79,7 +79,7 @@ function Gallery({ job, of }: { job: string; of: Job | Step }) {
       {tiles(shown.filter(isImage))}
       {tiles(shown.filter((result) => !isImage(result)))}
       {more > 0 && <small>The download has {count(more, "more file")} of these tasks.</small>}
-      {(back || (next && shown.length > 0)) && <Pager back={back} next={next} />}
+      {(back || next) && <Pager back={back} next={next} />}
       {open && <Viewer result={open} onClose={() => setOpen(undefined)} />}
     </>
   );

@@ -5,11 +5,11 @@ import { Button, Dialog, Failure, Field, Form, Tick } from "../ui";
 
 /** What a job can have a task for, by its key in a job file. */
 const kinds = {
-  "": "Run it once",
-  array: "Each number in a range",
-  each_file: "Each file",
-  each_row: "Each row of a CSV table",
-  each_line: "Each line of a file",
+  "": "Just one",
+  array: "One for each number in a range",
+  each_file: "One for each file",
+  each_row: "One for each row of a CSV table",
+  each_line: "One for each line of a file",
 };
 
 export function Submit({ onClose }: { onClose: () => void }) {
@@ -27,7 +27,7 @@ export function Submit({ onClose }: { onClose: () => void }) {
           <textarea name="shell" required rows={3} spellCheck={false} placeholder="python3 fit.py --seed {} > result.csv" />
         </Field>
         <div className="fields">
-          <Field label="A task for">
+          <Field label="Tasks">
             <select value={kind} onChange={(e) => setKind(e.target.value)}>
               {Object.entries(kinds).map(([key, title]) => (
                 <option key={key} value={key}>
@@ -75,6 +75,22 @@ export function Submit({ onClose }: { onClose: () => void }) {
             </Field>
             <Field label="Container image">
               <input name="image" />
+            </Field>
+            <Field label="Service">
+              <select name="qos">
+                <option value="">best-effort</option>
+                <option>controlled</option>
+                <option>guaranteed</option>
+              </select>
+            </Field>
+            <Field label="Estimate for one task">
+              <input name="estimate" placeholder="such as 5m" />
+            </Field>
+            <Field label="Deadline">
+              <input name="deadline" placeholder="such as 3h" />
+            </Field>
+            <Field label="Budget, in credits">
+              <input name="budget" type="number" min={0} step="any" />
             </Field>
             <Field label="Keeper">
               <input name="keeper" placeholder="this node" />

@@ -28,7 +28,7 @@ export function useTaskPages(job: string, of: Job | Step, limit: number, state =
 }
 
 export function Tasks({ job, of, title }: { job: string; of: Job | Step; title: string }) {
-  const [show, setShow] = useState<"All" | "Running" | "Failed">("All");
+  const [show, setShow] = useState<"All" | "Running" | "Failed">(of.state === "failed" && of.failed > 0 ? "Failed" : "All");
   const { rows, error, jump, back, next } = useTaskPages(job, of, 10, show === "All" ? "" : show.toLowerCase());
   const tasks = rows?.flatMap((row) => row.task ?? []) ?? [];
   const [picked, pick] = useState<Task>();

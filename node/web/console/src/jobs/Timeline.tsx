@@ -51,7 +51,7 @@ const Chart = memo(function Chart({ tasks, width }: { tasks: Task[]; width: numb
   const origin = epoch(started[0]?.started);
   const end = started.reduce((last, t) => Math.max(last, epoch(t.started) - origin + t.seconds), 0.01);
   const x = scaleLinear([0, end], [96, width - 24]);
-  let height = 4;
+  let height = 22;
   const rows = byWorker(started).map(([name, { free, bars }]) => {
     const step = Math.min(16, 44 / free.length);
     const [top, room] = [height, free.length * step];
@@ -76,17 +76,11 @@ const Chart = memo(function Chart({ tasks, width }: { tasks: Task[]; width: numb
     );
   });
   return (
-    <svg
-      className="chart"
-      width={width}
-      height={height + 18}
-      role="img"
-      aria-label={`Tasks on ${rows.length} workers over ${duration(end)}`}
-    >
+    <svg className="chart" width={width} height={height} role="img" aria-label={`Tasks on ${rows.length} workers over ${duration(end)}`}>
       {x.ticks(width / 130).map((tick) => (
         <g key={tick} transform={`translate(${x(tick)})`}>
-          <line y2={height} />
-          <text y={height + 14} textAnchor="middle">
+          <line y1={17} y2={height} />
+          <text y={11} textAnchor="middle">
             {duration(tick)}
           </text>
         </g>

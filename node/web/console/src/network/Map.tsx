@@ -22,7 +22,7 @@ export function MapView(props: Props) {
   return (
     <div className="map">
       <ReactFlow minZoom={0.05} maxZoom={3} zoomOnScroll={false} preventScrolling={false} proOptions={{ hideAttribution: true }}>
-        <Background gap={22} />
+        <Background gap={26} size={1.8} />
         <Scene {...props} />
       </ReactFlow>
       <div className="legend muted">

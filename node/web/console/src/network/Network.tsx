@@ -2,7 +2,7 @@ import { Search, SearchX, X } from "lucide-react";
 import { useMemo, useState } from "react";
 import { api, usePoll, useStatus } from "../api";
 import { Events } from "../Events";
-import { count, percent, size, sum, whole } from "../format";
+import { count, credits, percent, size, sum, whole } from "../format";
 import type { NetworkMap } from "../gen/client/apiv1/browse_pb";
 import type { Node } from "../gen/client/apiv1/find_pb";
 import { Badge, Bar, Button, Card, Empty, Facts, Failure, Notice, Page, Stat, Table, useSettled } from "../ui";
@@ -132,6 +132,8 @@ function NodeCard({ map, node, onClose }: { map: NetworkMap; node: Node; onClose
           ["Relays", names(map.relays)],
           ["Offloads to", names(map.offloads)],
           ["Trust", percent(node.trust)],
+          ["Price", `${credits(node.price)} a core-hour`],
+          ["Record", `${percent(node.success)} success, ${percent(node.availability)} available`],
           ["Shares", node.shares.join(", ")],
           [
             "Labels",

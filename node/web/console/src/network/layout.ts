@@ -15,12 +15,12 @@ export interface Disc extends Spot {
   roomy: boolean;
 }
 
-const margin = 30;
+const margin = 22;
 const heading = 46;
 
 /** Places members on rings around their super-peer: well apart if they are few, and else as close as they fit. */
 function rings(members: number, roomy: boolean) {
-  const [first, step, gap] = roomy ? [Math.max(96, members * 12), 0, 1] : [50, 23, 23];
+  const [first, step, gap] = roomy ? [Math.max(84, members * 12), 0, 1] : [50, 23, 23];
   const offsets: [number, number][] = [];
   let radius = first - step;
   while (offsets.length < members) {
@@ -31,7 +31,7 @@ function rings(members: number, roomy: boolean) {
       offsets.push([radius * Math.sin(angle), -radius * Math.cos(angle)]);
     }
   }
-  return { offsets, r: (members ? radius : 40) + (roomy ? 52 : 20) };
+  return { offsets, r: (members ? radius : 40) + (roomy ? 44 : 20) };
 }
 
 /** Gives each grid a disc, in rows that fill a view of the given shape, and each node its spot. */

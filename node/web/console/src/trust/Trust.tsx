@@ -6,6 +6,7 @@ import { epoch, percent } from "../format";
 import type { Moment } from "../gen/client/apiv1/browse_pb";
 import type { Aspect, Opinion } from "../gen/client/apiv1/trust_pb";
 import { Badge, Bar, Button, Card, Empty, Failure, Page, Table, useWidth } from "../ui";
+import { Balance, Ledger } from "./Credits";
 import { Reservations } from "./Reservations";
 
 function Belief({ of: { belief, disbelief, uncertainty } }: { of: Opinion | Aspect }) {
@@ -16,11 +17,12 @@ function Belief({ of: { belief, disbelief, uncertainty } }: { of: Opinion | Aspe
 export function Trust() {
   const { data, error } = usePoll(["trust"], () => api.node.trust({}), 3000);
   const [picked, pick] = useState<string>();
-  const opinions = data?.opinions ?? [];
+  const opinions = data?.opinions.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })) ?? [];
   const chosen = opinions.find((o) => o.id === picked) ?? opinions[0];
   return (
     <Page title="Trust and credits" about="What this node has learnt of the others, and what it has agreed with them.">
       <Failure error={error} />
+      <Balance />
       <div className={chosen ? "halves" : undefined}>
         <Card
           title="Opinions"
@@ -40,7 +42,7 @@ export function Trust() {
           ) : (
             <Table
               rows={opinions}
-              perPage={12}
+              perPage={8}
               chosen={(o) => o === chosen}
               columns={[
                 [
@@ -62,6 +64,7 @@ export function Trust() {
         </Card>
         {chosen && <Dossier key={chosen.id} id={chosen.id} name={chosen.name} />}
       </div>
+      <Ledger />
       <Reservations />
     </Page>
   );
