@@ -39,3 +39,23 @@ func gangUp(spec *job.Spec, j scenario.Job) {
 		spec.Gang = &job.Gang{Parts: []job.Part{{Name: job.DefaultPart, Count: j.Tasks}}}
 	}
 }
+
+// refuses asks the owner's grid for quotes, as a node does before it takes a job with a deadline, and reports whether they fall short.
+func (l *life) refuses(index int, spec *job.Spec) bool {
+	hub := l.hub()
+	if spec.Deadline == 0 || hub == nil {
+		return false
+	}
+	ask := &wire.Search{Needs: discovery.NeedsOf(spec), Owner: []byte(l.id), Outlook: true, Limit: owner.MaxQuoted}
+	var sites []owner.Site
+	for _, e := range hub.Answer(l.now, must(discovery.Compile(ask.Needs)), ask).Entries {
+		m := l.byID[e.Card.Author()]
+		sites = append(sites, owner.Site{Contact: &wire.Contact{Id: e.Card.Signer}, Speed: m.Speed, Record: &wire.Record{Success: 1, Availability: 1}, Outlook: e.Outlook})
+	}
+	quotes, _ := owner.Quotes(l.id, wall(l.now), spec, sites)
+	if owner.Admit(spec, quotes) == nil {
+		return false
+	}
+	l.ended, l.refused = l.ended+1, append(l.refused, index)
+	return true
+}
