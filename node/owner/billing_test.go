@@ -69,6 +69,7 @@ func (m *market) start() {
 	}
 	j.Workers = slices.Clone(m.given)
 	m.Add(m.wall(), j)
+	m.flush()
 	for i, id := range m.workers {
 		m.Knock(&wire.Contact{Id: []byte(id)})
 		holding := &wire.Holding{Name: string(id), Cpus: 4, Tariff: &wire.Tariff{Floor: 3600 * float64(i+1)}}

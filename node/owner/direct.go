@@ -44,12 +44,15 @@ func SiteOf(l discovery.Listing) Site {
 
 // Found takes the answer to a search. If it has no sites, it says why.
 func (c *Core) Found(now time.Duration, s *Seek, sites []Site, why string) {
-	c.lastNow = now
+	c.advance(now)
 	s.found(sites, why)
 }
 
 // SetClock says what the date is at a monotonic time. Reservations, deadlines and bills go by it.
 func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
+
+// advance notes the time, for the steps that are not given it.
+func (c *Core) advance(now time.Duration) { c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow)) }
 
 func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
 
@@ -77,7 +80,6 @@ func (c *Core) accepts(now time.Duration, q *queue, w *worker) bool {
 
 // dispatch sends what can now be sent directly.
 func (c *Core) dispatch(now time.Duration) {
-	c.lastNow = now
 	for _, r := range c.reservations {
 		c.fill(now, r)
 	}

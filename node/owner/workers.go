@@ -169,7 +169,8 @@ func (c *Core) tellEnded(w *worker) {
 
 // Offers takes allocations from the super-peer, and declines those that the owner does not agree to.
 func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
-	c.stale, c.lastNow = true, now
+	c.advance(now)
+	c.stale = true
 	for _, o := range offers {
 		c.offersSeen++
 		var a wire.Allocation
@@ -389,7 +390,7 @@ func (c *Core) shut(now time.Duration, w *worker) {
 // Tick gives up on workers that stay away, and closes idle links.
 func (c *Core) Tick(now time.Duration) {
 	c.stale = c.stale || c.fickle
-	c.lastNow = now
+	c.advance(now)
 	c.tickWishes(now)
 	c.reviewTails(now)
 	c.tickReservations(now)

@@ -3,12 +3,18 @@
 package e2e
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/node"
+	"github.com/peergrid/peergrid/testnet"
 )
 
 // books lists a node's settled entries on one side, and is nil while any is not.
@@ -63,14 +69,17 @@ func TestLedgersAgreeAfterCrashes(t *testing.T) {
 
 func TestAJobPicksItsWorkersAsQuoted(t *testing.T) {
 	n := newNetwork(t)
-	owner := n.up("owner", "--cpus", "0")
-	// Each worker's own copy of the program takes as long as its speed says.
-	for name, w := range map[string]struct{ speed, price, seconds string }{"cheap": {"1", "1", "0.8"}, "fast": {"8", "80", "0.1"}} {
-		dir := n.t.TempDir()
-		check(t, os.Chmod(filepath.Dir(dir), 0o755))
-		check(t, os.WriteFile(filepath.Join(dir, "seconds"), []byte(w.seconds), 0o644))
-		n.upAtSpeed(name, w.speed, "--cpus", "1", "--price", w.price, "--share", "pace="+dir)
+	configs := []node.Config{{Name: "owner", Lending: node.Lending{CPUs: new(0)}}}
+	for name, w := range map[string]struct{ speed, price float64 }{"cheap": {1, 1}, "fast": {8, 80}} {
+		// Each worker's own copy of a file says how long a task takes there.
+		dir := t.TempDir()
+		check(t, errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "seconds"), fmt.Append(nil, 0.8/w.speed), 0o644)))
+		lending := node.Lending{CPUs: new(1), Price: &w.price, Shares: []string{"pace=" + dir}}
+		configs = append(configs, node.Config{Name: name, Lending: lending, Experiment: node.Experiment{Speed: w.speed}})
 	}
+	local := must(testnet.StartLocal(t.Context(), t.TempDir(), configs))(t)
+	t.Cleanup(func() { check(t, local.Close()) })
+	owner := &peer{Process: &testnet.Process{Program: []string{binary}, Dir: local.Nodes[0].Dir()}, net: n, name: "owner"}
 	owner.awaitGrids(3)
 	work := []string{"--array", "1-4", "--estimate", "0.8s", "--use", "pace", "--shell", `sleep $(cat $PEERGRID_SHARE_PACE/seconds)`}
 	for optimize, want := range map[string]string{"cost": "cheap", "time": "fast"} {

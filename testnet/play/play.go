@@ -47,8 +47,8 @@ func Check(plan *scenario.Plan) error {
 	switch {
 	case plan.Policy.SimulatedOnly():
 		return fmt.Errorf("the policy %s sets something that only 'peergrid sim' can play", plan.Policy.Name)
-	case slices.ContainsFunc(plan.Jobs, func(j scenario.Job) bool { return j.Spread > 0 || j.Gang }):
-		return errors.New("only 'peergrid sim' can play a workload with spread or gang")
+	case slices.ContainsFunc(plan.Jobs, func(j scenario.Job) bool { return j.Spread > 0 || j.Gang || j.Limits.Deadline > 0 }):
+		return errors.New("only 'peergrid sim' can play a workload with spread, gang or deadline")
 	case slices.ContainsFunc(plan.Nodes, func(n scenario.Node) bool { return n.Lies.SimulatedOnly() }):
 		return errors.New("only 'peergrid sim' can play praise, slander, fresh and steers")
 	case plan.Scenario.HasWorkflow():

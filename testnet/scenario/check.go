@@ -108,6 +108,8 @@ func (w Workload) check() error {
 		return errors.New("site_load needs a trace, and makes each site the owner of its jobs")
 	case w.Jobs > MaxJobs:
 		return fmt.Errorf("a scenario has at most %d jobs", MaxJobs)
+	case w.Deadline.given() && (!w.Estimates || w.Gang || w.Workflow != ""):
+		return errors.New("deadlines need `estimates: true`, and are not for gangs or workflows")
 	case w.Spread > 5:
 		return errors.New("spread is from 0 to 5")
 	case w.MinTrust > 1:

@@ -219,7 +219,7 @@ func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
 		j.Limits = job.Limits{CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust}
 		j.Limits.Safety = job.Safety{AllowGuests: w.AllowGuests, Verify: w.Verify, Security: w.Security}
 		j.Limits.Service, j.Spread, j.Gang = job.Service{QoS: w.QoS, Priority: w.Priority}, w.Spread, w.Gang
-		if w.Estimates {
+		if w.wish(&j, random); w.Estimates {
 			j.Limits.Estimate = job.Duration(j.Run)
 		}
 		p.Jobs = append(p.Jobs, j)

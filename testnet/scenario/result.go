@@ -47,6 +47,8 @@ type Result struct {
 	// Wasted is the share of all work, in core time at speed 1, that went into attempts that did not count. Only the simulator knows it.
 	Wasted float64 `json:"wasted,omitempty"`
 
+	Deadlines Deadlines `json:"deadlines,omitzero"`
+
 	Grids []GridLoad `json:"grids"`
 	// Messages and Traffic are empty if the player cannot count them.
 	Messages []Messages `json:"messages,omitempty"`
@@ -145,6 +147,7 @@ func (p *Plan) Result(player string, elapsed time.Duration, tasks []Task, grids 
 		r.Done, r.Failed, r.Wrong = r.Done+count(!t.Failed), r.Failed+count(t.Failed), r.Wrong+count(t.Wrong)
 	}
 	r.Unfinished, r.Wait, r.Timeline = r.Tasks-len(tasks), spread(waits), p.timeline(elapsed, tasks)
+	r.Deadlines = p.deadlines(tasks)
 	r.Utilisation = ratio(r.Utilisation, float64(r.Slots)*r.Makespan)
 	delete(loads, "")
 	for _, load := range slices.SortedFunc(maps.Values(loads), func(a, b *GridLoad) int {
@@ -214,13 +217,14 @@ func (r Result) Metrics() []Metric {
 	for _, m := range r.Messages {
 		messages, bytes = messages+m.Count, bytes+m.Bytes
 	}
-	traffic := cmp.Or(r.Traffic, new(Traffic))
+	traffic, d := cmp.Or(r.Traffic, new(Traffic)), r.Deadlines
 	return []Metric{
 		{"makespan", "s", r.Makespan}, {"wait_mean", "s", r.Wait.Mean}, {"wait_median", "s", r.Wait.Median},
 		{"wait_p95", "s", r.Wait.P95}, {"wait_max", "s", r.Wait.Max}, {"utilisation", "", r.Utilisation}, {"wasted", "", r.Wasted},
 		{"done", "", float64(r.Done)}, {"failed", "", float64(r.Failed)}, {"unfinished", "", float64(r.Unfinished)},
 		{"wrong", "", float64(r.Wrong)}, {"reruns", "", float64(r.Reruns)}, {"grids", "", float64(len(r.Grids))},
 		{"runs", "", float64(r.Runs)}, {"retracted", "", float64(r.Retracted)}, {"caught", "", float64(r.Caught)}, {"shut_out", "", float64(r.ShutOut)},
+		{"admitted", "", ratio(float64(d.Jobs-d.Refused), float64(d.Jobs))}, {"kept", "", ratio(float64(d.Kept), float64(d.Promised))}, {"utility", "", d.Utility},
 		{"messages", "", float64(messages)}, {"bytes", "B", float64(bytes)},
 		{"member_traffic", "B/s", traffic.Member}, {"super_traffic", "B/s", traffic.Super},
 	}

@@ -79,6 +79,12 @@ type Workload struct {
 	Spread float64 `yaml:"spread"`
 	// Gang has all the tasks of a job run at the same time.
 	Gang bool `yaml:"gang"`
+	// Deadline gives each job one: so many times its Run, and Grace more. It is then worth Value if it ends in time, and a
+	// share of the jobs ask to have that Guaranteed.
+	Deadline Distribution `yaml:"deadline"`
+	Grace job.Duration `yaml:"grace"`
+	Value Distribution `yaml:"value"`
+	Guaranteed float64 `yaml:"guaranteed"`
 	// Estimates tells the scheduler each job's true run time.
 	Estimates bool `yaml:"estimates"`
 

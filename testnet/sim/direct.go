@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/peergrid/peergrid/discovery"
+	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/owner"
 	"github.com/peergrid/peergrid/testnet/scenario"

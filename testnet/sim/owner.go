@@ -54,7 +54,7 @@ func jobID(index int) string { return strconv.Itoa(index) }
 func jobIndex(id string) int { return must(strconv.Atoi(id)) }
 
 func (w *world) load(index int, stored *storedJob) *owner.Job {
-	j := must(owner.NewJob(&wire.JobRecord{Id: jobID(index), Tasks: int32(w.plan.Jobs[index].Tasks)}, stored.spec, nil))
+	j := must(owner.NewJob(&wire.JobRecord{Id: jobID(index), SubmittedUnixNano: wall(w.formed + w.plan.Jobs[index].At).UnixNano(), Tasks: int32(w.plan.Jobs[index].Tasks)}, stored.spec, nil))
 	for _, position := range sortedKeys(stored.results) {
 		j.Restore(stored.results[position])
 	}
@@ -69,6 +69,7 @@ func (l *life) startOwner() *submitter {
 	}
 	o := &submitter{Core: owner.NewCore(l.id, l.startOpinions(), nil), life: l, lines: map[peer.ID]*line{}, ticked: l.now}
 	l.owner, o.ticking, o.NoCopies = o, l.newTimer(o.tick), l.plan.Policy.NoCopies
+	o.SetClock(l.now, wall(l.now))
 	o.do(func() {
 		for _, index := range sortedKeys(l.jobs.open) {
 			o.Add(wall(l.now), l.load(index, l.jobs.open[index]))
@@ -97,7 +98,7 @@ func (w *world) submit(index int) {
 	}
 	spec := &job.Spec{Limits: j.Limits, Command: []string{"sleep", strconv.FormatFloat(j.Run.Seconds(), 'f', 3, 64)}, Array: &job.Range{First: 1, Last: int64(j.Tasks)}}
 	gangUp(spec, j)
-	if w.err = spec.Validate(); w.err != nil {
+	if w.err = spec.Validate(); w.err != nil || m.life.refuses(index, spec) {
 		return
 	}
 	o, stored := m.life.startOwner(), &storedJob{spec: spec, results: map[int32]*wire.TaskRecord{}, places: map[int32]int{}}

@@ -50,6 +50,7 @@ type world struct {
 	// formed is the scenario's time 0, and ended counts the jobs that have.
 	formed     time.Duration
 	ended      int
+	refused []int
 	results    []scenario.Task
 	trust      trustLog
 	tally      tally
@@ -147,6 +148,9 @@ func (w *world) play(ctx context.Context) (scenario.Result, error) {
 	r := w.played().Result("sim", w.now-w.formed, w.standing(), grids)
 	r.Messages, r.Traffic = w.report(w.now)
 	r.Wasted = w.wasted()
+	for _, index := range w.refused {
+		r.Refuse(w.plan.Jobs[index])
+	}
 	w.countCheats(&r)
 	r.Trust, r.Violations = slices.Concat(w.trust.moments...), w.violations
 	return r, nil
