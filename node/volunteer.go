@@ -66,6 +66,9 @@ func (n *Node) setLending(ctx context.Context, l Lending) error {
 	if err != nil {
 		return err
 	}
+	if speed := n.cfg.Experiment.Speed; speed > 0 {
+		resolved.worker.Ad.Speed = speed
+	}
 	v := n.volunteer
 	v.mu.Lock()
 	defer v.mu.Unlock()
