@@ -27,7 +27,7 @@ func (cl *class) due(now time.Duration) float64 {
 // allot has each owner's classes that say what they value compete for the owner's share. What a class wins is split off
 // as a class of its own, which goes ahead of the owner's others of its priority, earliest deadline first.
 func (c *Core) allot(now time.Duration, b *roster, classes []*class, weighed []sched.Class, owners int) ([]*class, []sched.Class) {
-	if len(classes) < 2 || len(b.workers) == 0 || !slices.ContainsFunc(classes, func(cl *class) bool { return cl.Wish != nil }) {
+	if len(classes) < 2 || owners == 0 || len(b.workers) == 0 || !slices.ContainsFunc(classes, func(cl *class) bool { return cl.Wish != nil }) {
 		return classes, weighed
 	}
 	var share sched.Resources
