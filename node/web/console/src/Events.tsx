@@ -9,7 +9,20 @@ async function latest() {
   const known = queries.getQueryData<Event[]>(["events"]) ?? [];
   const news: Event[] = [];
   for await (const list of api.operator.events({ after: known[0]?.number })) news.push(...list.events);
-  return [...news.reverse(), ...known].slice(0, 100);
+  // Offloads come several a second, and would crowd out all else.
+  const all = [...news.reverse(), ...known];
+  const newest = ["offload.sent", "offload.taken"].map((kind) => all.find((event) => event.kind === kind));
+  return all.filter((event) => !event.kind.startsWith("offload.") || newest.includes(event)).slice(0, 100);
+}
+
+/** An event's message is the same for all of its kind, so this puts the names in. */
+function sentence({ kind, message, details }: Event) {
+  const [subject, verb] = kind.split(".");
+  if (subject === "job") return `Job ${details.name || details.job} ${verb === "done" || verb === "cancelled" ? "is" : "has"} ${verb}`;
+  if (subject === "member") return `${details.name} has ${verb}`;
+  if (kind === "grid.failover") return `${details.to} has taken over from ${details.from}`;
+  if (kind === "grid.entered") return `In the grid of ${details.super_peer}`;
+  return message.charAt(0).toUpperCase() + message.slice(1);
 }
 
 function stateOf({ kind }: Event) {
@@ -28,7 +41,7 @@ export function Events({ title }: { title: string }) {
         {events?.map((event) => (
           <li key={event.number} className={`key ${tone(stateOf(event))}`}>
             <div>
-              {event.message}
+              {sentence(event)}
               <small>{when(event.time)}</small>
             </div>
           </li>

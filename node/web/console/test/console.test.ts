@@ -139,6 +139,7 @@ void test("a flow is opened, changed by keyboard and saved without loss", async 
   await goTo(page, "Flow editor");
   await button(page, "Open").press("Enter");
   await button(page, "kept.yaml").press("Enter");
+  await block(page, "two").waitFor();
   await block(page, "two").press("Enter");
   await settings().getByLabel("Cores").fill("2");
   await page.keyboard.press("Enter");

@@ -44,6 +44,7 @@ try {
   await goTo(page, "Flow editor");
   await button(page, "Open").click();
   await button(page, "sst/flow.yaml").click();
+  await block(page, "krige").waitFor();
   await block(page, "krige").press("Enter");
   await shoot("flow-step");
   await button(page, "Run").click();

@@ -7,6 +7,9 @@ import { Badge, Card, Choice, Empty, Failure, Stat, Table, type Column } from ".
 
 const useLedger = () => usePoll(["ledger"], async () => (await api.ledger.ledger({})).entries.reverse(), 5000);
 
+/** The id of a flow's step starts with that of its flow. */
+const flowOf = (entry: LedgerEntry) => entry.job.slice(0, 10);
+
 const on = (side: string, entries: LedgerEntry[]) => entries.filter((entry) => entry.side === side);
 const total = (entries: LedgerEntry[]) => credits(sum(entries, (entry) => entry.credits));
 
@@ -20,7 +23,7 @@ export function Balance() {
       <Stat
         label="Peers dealt with"
         value={whole(new Set(entries.map((e) => e.peer)).size)}
-        note={`in ${count(new Set(entries.map((e) => e.job)).size, "job")}`}
+        note={`in ${count(new Set(entries.map(flowOf)).size, "job")}`}
       />
       <Stat label="Breaches" value={whole(sum(entries, (e) => e.breaches))} note="tasks that went unpaid" />
     </div>
@@ -56,7 +59,7 @@ const peerOf = (entry: LedgerEntry) => entry.peerName || entry.peer;
 function Totals({ entries, byJob }: { entries: LedgerEntry[]; byJob: boolean }) {
   const groups = new Map<string, [LedgerEntry, ...LedgerEntry[]]>();
   for (const entry of entries) {
-    const key = byJob ? entry.job : entry.peer;
+    const key = byJob ? flowOf(entry) : entry.peer;
     if (!groups.get(key)?.push(entry)) groups.set(key, [entry]);
   }
   const [own, other] = byJob ? [jobOf, peerOf] : [peerOf, jobOf];
@@ -67,7 +70,7 @@ function Totals({ entries, byJob }: { entries: LedgerEntry[]; byJob: boolean }) 
       perPage={10}
       columns={[
         [byJob ? "Job" : "Peer", (group) => own(group[0])],
-        [byJob ? "Peers" : "Jobs", (group) => group.slice(0, 20).map(other).join(", "), "main muted minor"],
+        [byJob ? "Peers" : "Jobs", (group) => [...new Set(group.map(other))].slice(0, 20).join(", "), "main muted minor"],
         ["Receipts", (group) => <Badge state={group.every((e) => e.settled) ? "settled" : "pending"} />],
         ["Tasks", (group) => whole(sum(group, (e) => e.tasks)), "number minor"],
         ["Core time", (group) => duration(sum(group, (e) => e.coreSeconds)), "number minor"],
