@@ -29,7 +29,7 @@ type Client struct {
 	Node         apiv1.NodeServiceClient
 	Jobs         apiv1.JobServiceClient
 	Operator     apiv1.OperatorServiceClient
-	Ledger apiv1.LedgerServiceClient
+	Ledger       apiv1.LedgerServiceClient
 	Reservations apiv1.ReservationServiceClient
 
 	// Patience is how long Wait, and Fetch with Follow, give a node that went away to come back.

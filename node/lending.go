@@ -71,7 +71,7 @@ type offer struct {
 	Lending
 	worker worker.Lending
 	hours  week
-	kin []peer.ID
+	kin    []peer.ID
 	// cores are the machine's.
 	cores int
 }

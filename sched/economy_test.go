@@ -112,7 +112,9 @@ func TestPricesSpreadWorkAndSettle(t *testing.T) {
 	var pressure [2]Pressure
 	floors, served, least, most := [2]float64{1, 1.2}, [2]int{}, [2]float64{9, 9}, [2]float64{}
 	for step := range 2000 {
-		price := func(w int) float64 { return Tariff{floors[w], pressure[w].Surcharge}.Price("", 0, 30) + 1e-9*random.Float64() }
+		price := func(w int) float64 {
+			return Tariff{floors[w], pressure[w].Surcharge}.Price("", 0, 30) + 1e-9*random.Float64()
+		}
 		cheaper := 0
 		if price(1) < price(0) {
 			cheaper = 1

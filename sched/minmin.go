@@ -28,7 +28,7 @@ func (r *round) minMin(classes []int, limit int, goOn func() bool) bool {
 		if r.left[c] > 0 {
 			q := &choices{class: c, turn: turn, end: math.Inf(1)}
 			for _, o := range r.classes[c].Options {
-				q.end = min(q.end, o.Setup+o.Seconds)
+				q.end = min(q.end, o.Setup+o.Seconds+o.Risk)
 			}
 			byEnd.list = append(byEnd.list, q)
 		}

@@ -40,7 +40,7 @@ func TestWhoGoesFirst(t *testing.T) {
 			{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Priority: 1}, {Count: 9, Options: lasting(9), Priority: -5, Owner: 1},
 		}, []float64{0, 0}, []Grant{{1, 0, 2}, {2, 0, 2}}},
 		"a level comes before shares":          {idle(2), []Class{{Count: 9, Options: lasting(1)}, {Count: 9, Options: lasting(9), Owner: 1, Level: 1}}, []float64{0, 50}, []Grant{{1, 0, 2}}},
-		"a worker starts with what it likes": {idle(2), []Class{{Count: 9, Options: lasting(1)}, {Count: 1, Options: []Option{{Seconds: 9, Liking: 1}}}}, []float64{0}, []Grant{{1, 0, 1}, {0, 0, 1}}},
+		"a worker starts with what it likes":   {idle(2), []Class{{Count: 9, Options: lasting(1)}, {Count: 1, Options: []Option{{Seconds: 9, Liking: 1}}}}, []float64{0}, []Grant{{1, 0, 1}, {0, 0, 1}}},
 		"the critical path goes first":         {idle(1), []Class{{Count: 1, Options: lasting(1)}, {Count: 1, Options: lasting(9), Urgency: 1}}, []float64{0}, []Grant{{1, 0, 1}}},
 		"a wide task keeps its place":          {half(), []Class{wide, {Count: 9, Options: lasting(11)}}, []float64{0}, nil},
 		"also against a guess":                 {half(), []Class{wide, {Count: 9, Options: lasting(1), Guessed: true}}, []float64{0}, nil},

@@ -222,7 +222,9 @@ func (r Rating) Opinion(a Aspect) Opinion {
 }
 
 // Trust is the chance that the node runs a task, and that the result is right.
-func (r Rating) Trust() float64 { return r.Opinion(Honesty).Expected() * r.Opinion(Reliability).Expected() }
+func (r Rating) Trust() float64 {
+	return r.Opinion(Honesty).Expected() * r.Opinion(Reliability).Expected()
+}
 
 // Caught reports whether this node has itself found the other forging results. No praise makes up for that.
 func (r Rating) Caught() bool { return r.Ruling == Unruled && r.caught() }

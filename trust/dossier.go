@@ -111,8 +111,8 @@ func (d *Dossier[T]) Release(s Scrutiny, quiet bool, now time.Duration) []T {
 		return d.Drain()
 	}
 	if d.ending && !quiet && len(d.held) < batchResults && d.bytes < batchBytes {
- return nil
-}
+		return nil
+	}
 	if d.due == 0 || len(d.Open) > 0 || s.Owed > 0 || len(d.held) > 0 && d.wanted(s) {
 		return nil
 	}

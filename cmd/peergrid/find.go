@@ -129,11 +129,12 @@ func (f *finder) prepare(hasWords bool) (err error) {
 			return err
 		}
 		r.Require, r.Rank = discovery.And(draft.Require, r.Require), cmp.Or(r.Rank, draft.Rank)
-		if draft.Gang == nil {
+		switch {
+		case draft.Gang == nil:
 			r.Require = discovery.And(discovery.Minimums(draft.Limits), r.Require)
-		} else if f.draft.Gang != nil {
+		case f.draft.Gang != nil:
 			return fmt.Errorf("%s describes a gang, and so do the flags; use one or the other", f.file)
-		} else {
+		default:
 			f.draft.Gang = &job.Gang{Together: draft.Gang.Together}
 			for _, p := range draft.Gang.AllParts() {
 				p.CPUs, p.Memory, p.Disk, p.GPUs = cmp.Or(p.CPUs, draft.CPUs), cmp.Or(p.Memory, draft.Memory), cmp.Or(p.Disk, draft.Disk), cmp.Or(p.GPUs, draft.GPUs)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -98,13 +97,7 @@ func sumEntries(entries []*apiv1.LedgerEntry, by string) (sums []*apiv1.LedgerEn
 }
 
 func (a *app) writeLedger(entries []*apiv1.LedgerEntry) error {
-	// Other nodes choose these names, and a spreadsheet must not take one for a formula.
-	text := func(name string) string {
-		if name = printable(name); strings.ContainsAny(strings.TrimSpace(name + "x")[:1], "=+-@") {
-			return "'" + name
-		}
-		return name
-	}
+	text := func(name string) string { return job.Cell(printable(name)) }
 	rows := [][]string{{"side", "opened", "job", "job_name", "peer", "peer_name", "tasks", "core_seconds", "credits", "breaches", "settled"}}
 	for _, e := range entries {
 		rows = append(rows, []string{
@@ -122,11 +115,12 @@ func (a *app) showQuotes(ctx context.Context, sub *client.Submission) error {
 		return err
 	}
 	answer, err := a.client().Ledger.Quote(ctx, &apiv1.QuoteRequest{Spec: string(spec)})
-	if errors.Is(err, client.ErrNoNode) {
+	switch {
+	case errors.Is(err, client.ErrNoNode):
 		defer a.say("no node is running, so there are no quotes")
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if len(answer.Quotes) == 0 {
+	case len(answer.Quotes) == 0:
 		defer a.say("no node that is up can run the job")
 	}
 	if a.json {

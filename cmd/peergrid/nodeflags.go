@@ -16,7 +16,7 @@ type nodeFlags struct {
 	*pflag.FlagSet
 	cfg                   node.Config
 	cpus, gpus, maxIntake int
-	price float64
+	price                 float64
 	labels                []string
 	logLevel              slog.Level
 	logFormat             string

@@ -85,4 +85,3 @@ ahead of all other work. While it is idle, best-effort work may use it. If its w
 }
 
 func moment(t *timestamppb.Timestamp) string { return t.AsTime().Local().Format(time.DateTime) }
-

@@ -67,14 +67,15 @@ func (s *Service) Status(id string) (owner.Status, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var jobs []string
-	if !isStep {
+	switch {
+	case !isStep:
 		status.JobRecord = r.snapshot()
 		for st := range r.jobs {
 			jobs = append(jobs, st.id)
 		}
-	} else if int(number) < len(r.steps) {
+	case int(number) < len(r.steps):
 		status.JobRecord, jobs = r.stepStatus(r.steps[number], map[int32]Obstacle{}).JobRecord, []string{id}
-	} else {
+	default:
 		return status, store.ErrNotFound
 	}
 	for _, running := range s.Running(jobs...) {

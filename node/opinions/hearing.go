@@ -26,11 +26,11 @@ const (
 
 // heard is an author's last report.
 type heard struct {
-	signed  *wire.Signed
-	version *wire.Version
-	guest   bool
-	certificate  *wire.Certificate
-	limit   *rate.Limiter
+	signed      *wire.Signed
+	version     *wire.Version
+	guest       bool
+	certificate *wire.Certificate
+	limit       *rate.Limiter
 }
 
 // gossiped takes a message of the grid's topic.

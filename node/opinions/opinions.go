@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-"golang.org/x/time/rate"
+	"golang.org/x/time/rate"
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/overlay"
-"github.com/peergrid/peergrid/trust"
+	"github.com/peergrid/peergrid/trust"
 )
 
 const (
@@ -119,7 +119,7 @@ func (s *Service) Joined(grid string) {
 func (s *Service) Run(ctx context.Context) {
 	var topic *overlay.Topic
 	var grid string
- var subjects int
+	var subjects int
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	asking.Go(func() { s.askLoop(ctx) })
@@ -148,7 +148,7 @@ func (s *Service) Run(ctx context.Context) {
 			s.log.Warn("cannot store the evidence", "error", err)
 		}
 		report := s.Report()
- subjects = len(report.Evidence)
+		subjects = len(report.Evidence)
 		if signed := s.sign(report); topic != nil && signed != nil {
 			_ = topic.Publish(ctx, wire.Marshal(signed)) // It is repeated.
 		}

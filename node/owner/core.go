@@ -74,7 +74,7 @@ type Effects struct {
 	Demand *wire.Demand
 	// Linked are the workers whose links have just opened.
 	Linked []*wire.Contact
-	Seek []*Seek
+	Seek   []*Seek
 	// Reservations says that they are to be stored.
 	Reservations bool
 }
@@ -95,15 +95,15 @@ type Core struct {
 	links int
 
 	reservations []*reservation
-	gangs []*Job // oldest first
+	gangs        []*Job // oldest first
 	// tails are the jobs that may have stragglers. They are looked at again after reviewIn ticks.
-	tails []*Job
+	tails    []*Job
 	reviewIn int
 	// NoCopies leaves stragglers alone, for experiments.
 	NoCopies bool
 	// Key signs contracts. Only workers with a tariff need one.
-	Key wire.Key
-	wishful []*Job
+	Key      wire.Key
+	wishful  []*Job
 	unbilled []*bill
 	// records has what the owner has seen of workers.
 	records map[peer.ID]*wire.Record
@@ -315,7 +315,7 @@ func (c *Core) demand(now time.Duration) *wire.Demand {
 		j := q.job
 		class := &wire.Class{
 			Id: q.id, Count: int64(q.waiting()), Needs: j.terms.Needs, Seconds: j.seconds, Starved: j.out == 0 && q.reserved == 0,
-			Avoid:   wire.RawIDs(q.avoid), Urgency: j.Urgency, Paces: c.listPaces(j),
+			Avoid: wire.RawIDs(q.avoid), Urgency: j.Urgency, Paces: c.listPaces(j),
 			Exclude: wire.RawIDs(append(j.barred(now), shut...)),
 		}
 		c.describeData(q, class)

@@ -32,8 +32,8 @@ type Site struct {
 	Name    string
 	Speed   float64
 	// The rest is for quotes.
-	Tariff *wire.Tariff
-	Record *wire.Record
+	Tariff  *wire.Tariff
+	Record  *wire.Record
 	Outlook *wire.Outlook
 }
 
@@ -52,7 +52,9 @@ func (c *Core) Found(now time.Duration, s *Seek, sites []Site, why string) {
 func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
 
 // advance notes the time, for the steps that are not given it.
-func (c *Core) advance(now time.Duration) { c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow)) }
+func (c *Core) advance(now time.Duration) {
+	c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow))
+}
 
 func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
 

@@ -82,4 +82,6 @@ func (s *Service) Overtaking(offers []*wire.Offer) (flow string, ended bool) {
 }
 
 // Redirect is Core's.
-func (s *Service) Redirect(offers []*wire.Offer) { s.do(func() { s.core.Redirect(time.Now(), offers) }) }
+func (s *Service) Redirect(offers []*wire.Offer) {
+	s.do(func() { s.core.Redirect(time.Now(), offers) })
+}

@@ -43,7 +43,7 @@ type Job struct {
 	choice
 	tail
 	// gang is set if the tasks run together, and inside while they run in a reservation.
-	gang *gang
+	gang   *gang
 	inside *reservation
 	// faults counts the times that workers could not run it, before any did.
 	faults int

@@ -20,8 +20,8 @@ import (
 
 const (
 	reservationsKey, seenKey = "reservations", "seen/"
-	seekTimeout     = 15 * time.Second
-	maxReservations = 256
+	seekTimeout              = 15 * time.Second
+	maxReservations          = 256
 )
 
 // Search answers a Seek from the network. An error says why there are no sites.

@@ -147,8 +147,8 @@ func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Re
 		t.task.checkpoint = &wire.Checkpoint{Files: result.Outputs, Stdout: result.Stdout, Stderr: result.Stderr, Shelf: shelfFor(t, result)}
 		result.Outputs, result.Stdout, result.Stderr = nil, nil, nil
 		if j.verifying && c.isGuest(w.id) {
- t.task.savers = append(t.task.savers, w.id)
-}
+			t.task.savers = append(t.task.savers, w.id)
+		}
 		// Any other try began from the checkpoint before.
 		c.stopOthers(t)
 		c.record(wall, t, result, false)

@@ -46,8 +46,8 @@ type Service struct {
 
 	mu      sync.Mutex
 	core    *Core
-	search Search
-	ledger *ledger.Service
+	search  Search
+	ledger  *ledger.Service
 	toSuper func(*wire.FromMember)
 	lines   map[peer.ID]*line
 	// changed has a channel for each job that is watched. It is closed when the job changes.

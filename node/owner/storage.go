@@ -15,8 +15,8 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/job"
+	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/overlay"
 )
 

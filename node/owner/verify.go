@@ -75,9 +75,9 @@ type account struct {
 	name     string
 	standing overlay.Standing
 	// rank is its own, and exempt says that its results stand as they come.
-	rank          trust.Rank
-	exempt        bool
-	dossier       trust.Dossier[*task]
+	rank                    trust.Rank
+	exempt                  bool
+	dossier                 trust.Dossier[*task]
 	full, stirred, expelled bool
 	// disputes counts the open ones that it has a vote in. It gets no first runs meanwhile: they may all be in vain.
 	disputes int

@@ -216,7 +216,7 @@ func (c *Core) restrict(q *queue, class *wire.Class) {
 		if q.kind.check {
 			fits = c.checkFor(a, q) != nil
 		}
-		if served = served || fits && c.present(j, a); !fits && !(membersOnly && a.standing.Guest) {
+		if served = served || fits && c.present(j, a); !fits && (!membersOnly || !a.standing.Guest) {
 			class.Exclude = append(class.Exclude, []byte(a.id))
 		}
 	}

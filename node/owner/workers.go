@@ -37,7 +37,7 @@ type worker struct {
 	speed   float64
 	// tariff and cpus are as it says. It has no tariff if it keeps no accounts.
 	tariff *wire.Tariff
-	cpus int32
+	cpus   int32
 	// wanted says that the driver keeps a link to it, and linked that one is open and its holding has come.
 	wanted, linked bool
 	// ticks counts since linked last changed, or since the link was last in use.
@@ -66,7 +66,7 @@ type offer struct {
 	id     uint64
 	queue  *queue
 	count  int
-	firm bool
+	firm   bool
 }
 
 type tryKey struct {
@@ -80,8 +80,8 @@ type try struct {
 	job      *Job
 	task     *task
 	worker   *worker
-	started  time.Time // zero until it has
-	since time.Duration // the same, by the monotonic clock
+	started  time.Time     // zero until it has
+	since    time.Duration // the same, by the monotonic clock
 	fetching bool
 	meter
 }
@@ -423,4 +423,6 @@ func (c *Core) Tick(now time.Duration) {
 }
 
 // Idle reports whether Tick has nothing to do.
-func (c *Core) Idle() bool { return len(c.workers)+len(c.lines)+len(c.gangs)+len(c.reservations)+len(c.wishful) == 0 }
+func (c *Core) Idle() bool {
+	return len(c.workers)+len(c.lines)+len(c.gangs)+len(c.reservations)+len(c.wishful) == 0
+}

@@ -24,6 +24,9 @@ type class struct {
 	owner *member
 	line  *line
 	*progress
+	// options were worked out on a roster.
+	options   []sched.Option
+	weighedOn *roster
 	// heard is when it was first planned.
 	heard *time.Duration
 }

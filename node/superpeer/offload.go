@@ -217,7 +217,7 @@ func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
 			owner, b := peer.ID(ask.Owner), c.board(now)
 			weighed := cl.describe(nil)
 			rtt := time.Duration(sane(ask.RttSeconds, 2) * float64(time.Second))
-			if b.hasRoom(rtt) {
+			if b.hasRoom(b.timelines, rtt) {
 				weighed.Options = c.options(b, owner, rtt, cl, c.matches(owner, cl))
 			}
 			for _, g := range c.assign(b, b.timelines, []sched.Class{weighed}, []float64{0}) {

@@ -82,17 +82,19 @@ func (cl *class) describe(options []sched.Option) sched.Class {
 
 // weigh describes a member's class to the scheduler.
 func (c *Core) weigh(now time.Duration, b *roster, cl *class) sched.Class {
-	l := cl.line
-	if l.weighedOn != b || len(cl.Trust)+len(l.weighedFor.Trust) > 0 && l.weighedFor != cl.Class {
-		l.matches, l.weighedFor = c.matches(cl.owner.id, cl), nil
-	}
-	if l.weighedFor == nil || !alike(l.weighedFor, cl.Class) {
-		l.options, l.weighedFor, l.weighedOn = c.options(b, cl.owner.id, cl.owner.rtt, cl, l.matches), cl.Class, b
+	if l := cl.line; cl.weighedOn != b {
+		if l.weighedOn != b || len(cl.Trust)+len(l.weighedFor.Trust) > 0 {
+			l.matches, l.weighedFor = c.matches(cl.owner.id, cl), nil
+		}
+		if l.weighedFor == nil || !alike(l.weighedFor, cl.Class) {
+			l.options, l.weighedFor, l.weighedOn = c.options(b, cl.owner.id, cl.owner.rtt, cl, l.matches), cl.Class, b
+		}
+		cl.options, cl.weighedOn = l.options, b
 	}
 	if cl.served == nil {
 		cl.served = &now
 	}
-	weighed, waited := cl.describe(l.options), now-*cl.served
+	weighed, waited := cl.describe(cl.options), now-*cl.served
 	weighed.Count -= cl.held(now)
 	if weighed.Level == promised {
 		weighed.Priority, weighed.Urgency = 0, -float64(cl.Wish.SubmittedUnixNano)

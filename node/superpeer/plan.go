@@ -54,9 +54,7 @@ func (c *Core) plan(now time.Duration) []*Offload {
 		c.round(now, b, sure, false)
 		c.round(now, b, sure, true)
 	}
-	if b.hasRoom(b.farthest) {
-		c.round(now, b, classes, false)
-	}
+	c.round(now, b, classes, false)
 	return c.pickOffloads(now, b)
 }
 
@@ -68,6 +66,9 @@ func (c *Core) round(now time.Duration, b *roster, classes []*class, evicting bo
 		for i, m := range b.workers {
 			timelines[i] = m.predict(now, b.capacity[i], true)
 		}
+	}
+	if !b.hasRoom(timelines, b.farthest) {
+		return
 	}
 	weighed, owners := make([]sched.Class, len(classes)), map[peer.ID]int{}
 	for i, cl := range classes {

@@ -66,9 +66,9 @@ func (c *Core) board(now time.Duration) *roster {
 }
 
 // hasRoom reports whether any worker could start anything for an owner that is rtt away.
-func (r *roster) hasRoom(rtt time.Duration) bool {
+func (r *roster) hasRoom(timelines []*sched.Timeline, rtt time.Duration) bool {
 	limit := reach(rtt + r.farthest)
-	return slices.ContainsFunc(r.timelines, func(t *sched.Timeline) bool { return t.Start(sched.OneCore) <= limit })
+	return slices.ContainsFunc(timelines, func(t *sched.Timeline) bool { return t.Start(sched.OneCore) <= limit })
 }
 
 func (r *roster) allBuckets() []string {

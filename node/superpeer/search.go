@@ -138,7 +138,9 @@ func (s *Search) Next(now time.Duration) (next []*wire.Contact) {
 		// Counts by clause need every grid, also those that cannot match.
 		if s.asked[g.id] == nil && g.alive() && (s.Onward.Explain || len(s.core.known) <= fewGrids || s.query.MayHold(g.Summary.Summary)) {
 			s.asked[g.id] = &question{g.Grid, now + max(searchPatience, g.rtt*3/2)}
-			s.grids[g.Grid], next = s.grids[g.Grid], append(next, g.Super.Contact)
+			if next = append(next, g.Super.Contact); !s.grids[g.Grid] {
+				s.grids[g.Grid] = false // It is listed as yet to answer.
+			}
 		}
 	}
 	s.open += len(next)

@@ -13,11 +13,11 @@ import (
 	"mime"
 	"net/http"
 	"path"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/job"
 )
 
 // images are the only types that a result is served as. A page that shows one as an image runs nothing in it.
@@ -101,7 +101,7 @@ func (s *site) zipTasks(ctx context.Context, archive *zip.Writer, ref, prefix st
 	}
 	defer stream.Close()
 	var current string
-	var entry io.Writer = io.Discard
+	entry := io.Discard
 	for stream.Receive() {
 		for _, part := range stream.Msg().Parts {
 			name, data, mode := current, part.GetData(), fs.FileMode(0o644)
@@ -150,8 +150,8 @@ func (s *site) writeTasks(ctx context.Context, w io.Writer, t *apiv1.TicketReque
 				exit = fmt.Sprint(*t.ExitCode)
 			}
 			_ = out.Write([]string{
-				cell(t.Step), fmt.Sprint(t.Index), cell(t.Item), cell(t.State), cell(t.Node), fmt.Sprint(t.Attempts), exit,
-				fmt.Sprintf("%.3f", t.Seconds), fmt.Sprintf("%.3f", t.CpuSeconds), fmt.Sprint(t.PeakMemory), cell(t.Reason),
+				job.Cell(t.Step), fmt.Sprint(t.Index), job.Cell(t.Item), job.Cell(t.State), job.Cell(t.Node), fmt.Sprint(t.Attempts), exit,
+				fmt.Sprintf("%.3f", t.Seconds), fmt.Sprintf("%.3f", t.CpuSeconds), fmt.Sprint(t.PeakMemory), job.Cell(t.Reason),
 			})
 		}
 	}
@@ -160,13 +160,4 @@ func (s *site) writeTasks(ctx context.Context, w io.Writer, t *apiv1.TicketReque
 	}
 	out.Flush()
 	return out.Error()
-}
-
-// cell keeps a spreadsheet from running text as a formula. A negative number is none.
-func cell(text string) string {
-	rest := strings.TrimSpace(text)
-	if _, notNumber := strconv.ParseFloat(rest, 64); notNumber != nil && rest != "" && strings.ContainsRune("=+-@", rune(rest[0])) {
-		return "'" + text
-	}
-	return text
 }

@@ -161,13 +161,13 @@ type Core struct {
 	super, lastSuper peer.ID
 	superSince       time.Duration
 
-	owners   map[peer.ID]*owner
-	jobs     map[jobKey]*Job
-	queue    []*Batch
-	running  map[*Attempt]bool
+	owners  map[peer.ID]*owner
+	jobs    map[jobKey]*Job
+	queue   []*Batch
+	running map[*Attempt]bool
 	// Key signs contracts. Only an ad with a tariff needs one.
-	Key wire.Key
-	favours map[peer.ID]float64
+	Key      wire.Key
+	favours  map[peer.ID]float64
 	calendar []*reservation
 	uses     map[peer.ID]*use
 	// used holds recent allocations, so that none is used twice, and seen those that the super-peer has not been told of.

@@ -80,15 +80,15 @@ type Service struct {
 	cards                 map[int]bool
 	given                 *wire.Given
 	givenUnsaved, closing bool
-	pressure sched.Pressure
+	pressure              sched.Pressure
 	// shown is the record in the ad, as of shownAt.
-	shown *wire.Record
+	shown   *wire.Record
 	shownAt time.Time
-	core                  *Core
-	toSuper               func(*wire.FromMember)
-	links                 map[peer.ID]*overlay.Link
-	runs                  map[*Attempt]*run
-	yards                 map[*Job]*yard
+	core    *Core
+	toSuper func(*wire.FromMember)
+	links   map[peer.ID]*overlay.Link
+	runs    map[*Attempt]*run
+	yards   map[*Job]*yard
 	// yardsMade names their directories.
 	yardsMade int
 	// flushAt is when the timer will send what has gathered; 0 if it is not set.

@@ -20,7 +20,8 @@ func (p *peer) written() int64 {
 	t.Helper()
 	text := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/io", p.status().Pid)))(t))
 	var n int64
-	must(fmt.Sscanf(text[strings.Index(text, "wchar:"):], "wchar: %d", &n))(t)
+	_, text, _ = strings.Cut(text, "wchar:")
+	must(fmt.Sscan(text, &n))(t)
 	return n
 }
 

@@ -35,7 +35,7 @@ steps:
 	// A guest's first results are all checked, and so rest on more than its word.
 	var id string
 	await(t, "the guest has done most of a flow", func() bool {
-		id = a.submitFlow("flow.yaml", "--fresh")
+		id = a.submitFlow("--fresh")
 		return a.tasksByNode(id)["guest"] >= 100
 	})
 	a.wantSteps(id, "done", "many done 200/200", "count done 1/1")

@@ -14,7 +14,8 @@ import (
 )
 
 // submitFlow runs a flow to its end, whatever that is.
-func (p *peer) submitFlow(file string, flags ...string) (id string) {
+func (p *peer) submitFlow(flags ...string) (id string) {
+	const file = "flow.yaml"
 	p.net.t.Helper()
 	id = p.run("submit", append(flags, file)...)
 	must(p.Client().Wait(p.ctx(), id, nil))(p.net.t)
@@ -87,7 +88,7 @@ func TestAFlowIsResumedWhereItChanged(t *testing.T) {
 	n.write("words.txt", "one\nthree\n")
 	n.write("count.sh", `test $1 != three && wc -c < $2`)
 
-	failed := a.submitFlow("flow.yaml")
+	failed := a.submitFlow()
 	a.wantSteps(failed, "failed", "write done 2/2", "count failed 1/2", "total cancelled 0/1", "aside done 1/1")
 	if task := a.tasks(failed + "/total")[0]; task.State != "cancelled" || task.Reason != "step count failed" {
 		t.Errorf("the task behind the failure is %v", task)
@@ -102,7 +103,7 @@ func TestAFlowIsResumedWhereItChanged(t *testing.T) {
 	}
 
 	n.write("count.sh", `wc -c < $2`)
-	mended := a.submitFlow("flow.yaml")
+	mended := a.submitFlow()
 	a.wantSteps(mended, "done", "write done 2/2 reused 2", "count done 2/2", "total done 1/1", "aside done 1/1 reused 1")
 	a.wantLogs(mended+"/aside", random)
 	if files := a.fetched(mended); !maps.Equal(files, map[string]string{"sum": "80000\n120000\n"}) {
@@ -112,20 +113,20 @@ func TestAFlowIsResumedWhereItChanged(t *testing.T) {
 	// A new item moves the others, and they are still the same tasks. What they were taken from need not stay.
 	a.run("rm", failed)
 	n.write("words.txt", "a\none\nthree\n")
-	longer := a.submitFlow("flow.yaml")
+	longer := a.submitFlow()
 	a.wantSteps(longer, "done", "write done 3/3 reused 2", "count done 3/3 reused 2", "total done 1/1", "aside done 1/1 reused 1")
 	a.wantLogs(longer+"/total", "40000\n80000\n120000")
 
 	// Unless they can tell that they have moved.
 	n.write("count.sh", `echo $PEERGRID_INDEX`)
-	a.wantLogs(a.submitFlow("flow.yaml")+"/total", "1\n2\n3")
+	a.wantLogs(a.submitFlow()+"/total", "1\n2\n3")
 	n.write("words.txt", "three\none\n")
-	a.wantLogs(a.submitFlow("flow.yaml")+"/total", "1\n2")
+	a.wantLogs(a.submitFlow()+"/total", "1\n2")
 
-	fresh := a.submitFlow("flow.yaml", "--fresh")
+	fresh := a.submitFlow("--fresh")
 	a.wantSteps(fresh, "done", "write done 2/2", "count done 2/2", "total done 1/1", "aside done 1/1")
 	n.write("flow.yaml", wordsFlow+"    reuse: false\n")
-	a.wantSteps(a.submitFlow("flow.yaml"), "done", "write done 2/2 reused 2", "count done 2/2 reused 2", "total done 1/1 reused 1", "aside done 1/1")
+	a.wantSteps(a.submitFlow(), "done", "write done 2/2 reused 2", "count done 2/2 reused 2", "total done 1/1 reused 1", "aside done 1/1")
 
 	n.write("flow.yaml", wordsFlow+"    on_owner: true\n")
 	if _, stderr, err := a.try("submit", "flow.yaml"); err == nil || !strings.Contains(stderr, "lends no cores") {
@@ -154,7 +155,7 @@ steps:
     on_owner: true
     shell: echo done
 `)
-	id := a.submitFlow("flow.yaml", "--keeper", "keeper")
+	id := a.submitFlow("--keeper", "keeper")
 	a.wantSteps(id, "done", "split done 1/1", "last done 3/3", "rows done 2/2", "report done 1/1")
 	a.wantLogs(id+"/last", "10000\n20000\n30000")
 	if files := a.fetched(id); !maps.Equal(files, map[string]string{"row2": "x 4\n", "row3": "y z 6\n"}) {
@@ -167,18 +168,18 @@ steps:
 }
 
 // gated starts a worker with a share, and gives the function that lets a task of the gate's script end there.
-func (n *network) gated(name string, flags ...string) (p *peer, open func()) {
+func (n *network) gated(name string, flags ...string) (open func()) {
 	dir := n.t.TempDir()
 	check(n.t, os.Chmod(dir, 0o755))
-	p = n.up(name, append(flags, "--share", "gate="+dir)...)
-	return p, func() { check(n.t, os.WriteFile(filepath.Join(dir, "open"), nil, 0o644)) }
+	n.up(name, append(flags, "--share", "gate="+dir)...)
+	return func() { check(n.t, os.WriteFile(filepath.Join(dir, "open"), nil, 0o644)) }
 }
 
 const gate = `until test -e $PEERGRID_SHARE_GATE/open; do sleep 0.05; done`
 
 func TestAFlowOutlivesItsOwner(t *testing.T) {
 	n := newNetwork(t)
-	_, open := n.gated("worker", "--cpus", "3")
+	open := n.gated("worker", "--cpus", "3")
 	a := n.up("a", "--cpus", "0")
 	a.awaitGrids(2)
 	n.write("flow.yaml", `
@@ -215,7 +216,7 @@ func TestALostFileIsMadeAgainWithAllThatRestsOnIt(t *testing.T) {
 	n := newNetwork(t)
 	a := n.up("a", "--cpus", "0")
 	first := n.up("first", "--cpus", "1", "--label", "makes=yes")
-	_, open := n.gated("reader", "--cpus", "2")
+	open := n.gated("reader", "--cpus", "2")
 	a.awaitGrids(3)
 	n.write("flow.yaml", `
 steps:
@@ -252,6 +253,6 @@ steps:
 
 	// Files that are gone do not matter while nobody needs them.
 	n.nodes[len(n.nodes)-1].down()
-	a.wantSteps(a.submitFlow("flow.yaml"), "done",
+	a.wantSteps(a.submitFlow(), "done",
 		"draw done 1/1 reused 1", "double done 1/1 reused 1", "early done 1/1 reused 1", "pause done 1/1 reused 1", "late done 1/1 reused 1")
 }

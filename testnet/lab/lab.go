@@ -7,7 +7,7 @@ package lab
 import (
 	"context"
 	"errors"
-"hash/crc32"
+	"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -23,7 +23,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node"
 	"github.com/peergrid/peergrid/overlay"
-"github.com/peergrid/peergrid/testnet/scenario"
+	"github.com/peergrid/peergrid/testnet/scenario"
 )
 
 // Config sets up a testnet's node.
@@ -53,7 +53,7 @@ type subject struct {
 	number     uint16
 	conditions atomic.Pointer[Conditions]
 	saving     sync.Mutex
-	ran atomic.Int64
+	ran        atomic.Int64
 	packets    atomic.Int64
 	bytes      atomic.Int64
 }

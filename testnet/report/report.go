@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/testnet/scenario"
 )
 
@@ -57,7 +58,7 @@ func CSV(w io.Writer, results []scenario.Result) error {
 	}
 	rows := [][]string{append(header, "violations")}
 	for _, r := range results {
-		row := []string{text(r.Version), text(r.Scenario), text(r.Policy), text(r.Player)}
+		row := []string{job.Cell(r.Version), job.Cell(r.Scenario), job.Cell(r.Policy), job.Cell(r.Player)}
 		for _, n := range []any{r.Seed, r.Nodes, r.Slots, r.Jobs, r.Tasks} {
 			row = append(row, fmt.Sprint(n))
 		}
@@ -68,17 +69,9 @@ func CSV(w io.Writer, results []scenario.Result) error {
 			}
 			row = append(row, cell)
 		}
-		rows = append(rows, append(row, text(strings.Join(r.Violations, "; "))))
+		rows = append(rows, append(row, job.Cell(strings.Join(r.Violations, "; "))))
 	}
 	return csv.NewWriter(w).WriteAll(rows)
-}
-
-// text keeps a spreadsheet from running a cell as a formula.
-func text(cell string) string {
-	if rest := strings.TrimSpace(cell); rest != "" && strings.ContainsRune("=+-@", rune(rest[0])) {
-		return "'" + cell
-	}
-	return cell
 }
 
 // measured is a metric of one run, unless its player does not measure it.

@@ -81,10 +81,10 @@ type Workload struct {
 	Gang bool `yaml:"gang"`
 	// Deadline gives each job one: so many times its Run, and Grace more. It is then worth Value if it ends in time, and a
 	// share of the jobs ask to have that Guaranteed.
-	Deadline Distribution `yaml:"deadline"`
-	Grace job.Duration `yaml:"grace"`
-	Value Distribution `yaml:"value"`
-	Guaranteed float64 `yaml:"guaranteed"`
+	Deadline   Distribution `yaml:"deadline"`
+	Grace      job.Duration `yaml:"grace"`
+	Value      Distribution `yaml:"value"`
+	Guaranteed float64      `yaml:"guaranteed"`
 	// Estimates tells the scheduler each job's true run time.
 	Estimates bool `yaml:"estimates"`
 

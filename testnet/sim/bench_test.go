@@ -38,3 +38,10 @@ func BenchmarkLCG(b *testing.B) {
 	}
 	benchmark(b, "lcg.yaml")
 }
+
+func BenchmarkDeadlines(b *testing.B) {
+	if os.Getenv("PEERGRID_DATA") == "" {
+		b.Skip("PEERGRID_DATA does not name a folder with the public traces")
+	}
+	benchmark(b, "deadlines.yaml")
+}

@@ -39,9 +39,9 @@ var errNoAnswer = errors.New("no answer")
 func (l *life) join() {
 	lends := l.lends()
 	role := l.Role
- if l.Guest {
- role = "member"
-}
+	if l.Guest {
+		role = "member"
+	}
 	l.setCard(&wire.Card{
 		Contact: l.contact, Name: l.Name, Site: l.Site, Pin: wire.Pin(wire.Pin_value["PIN_"+strings.ToUpper(role)]),
 		Cpus: lends.Cpus, Memory: lends.Memory, Invite: l.contact.Id, Issuer: l.machines[0].contact.Id,

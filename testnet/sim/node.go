@@ -21,7 +21,7 @@ type machine struct {
 	// coreTime is what its tasks have run for.
 	coreTime time.Duration
 	// ran counts the tasks that it has finished under its present identity.
- ran int
+	ran int
 	*scenario.Node
 	index, site int
 	id          peer.ID
@@ -42,7 +42,7 @@ type machine struct {
 
 	incarnation uint64
 	known       []*wire.Contact
-	book *wire.Book
+	book        *wire.Book
 	jobs        jobStore
 	kept        map[keptKey]*wire.KeptResult
 	// unsubmitted are the jobs that came while the node was down.

@@ -50,7 +50,7 @@ type world struct {
 	// formed is the scenario's time 0, and ended counts the jobs that have.
 	formed     time.Duration
 	ended      int
-	refused []int
+	refused    []int
 	results    []scenario.Task
 	trust      trustLog
 	tally      tally

@@ -118,7 +118,7 @@ func (g *grid) timed(flow, want string, flags ...string) (seconds float64, err e
 	start := time.Now()
 	out, err := cmd.Output()
 	if err != nil || strings.TrimSpace(string(out)) != want {
-		return 0, fmt.Errorf("the flow printed %.100q, and not %s (%v)\n%s", out, want, err, &stderr)
+		return 0, fmt.Errorf("the flow printed %.100q, and not %s (%w)\n%s", out, want, err, &stderr)
 	}
 	return time.Since(start).Seconds(), nil
 }
