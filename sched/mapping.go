@@ -108,8 +108,8 @@ func (r *round) plan(classes []int) (all []placed) {
 		}
 		problem.Classes = append(problem.Classes, batch.Class{Count: r.left[c], Seconds: seconds})
 	}
-	// Each choice of an iteration in a small problem is soon tried.
-	iterations := min(max(budget, 0)*batch.IterationsPerSecond, 20*float64(tasks)*float64(len(slots)))
+	// A small problem is soon searched through.
+	iterations := min(max(budget, 0)*batch.IterationsPerSecond, float64(tasks)*min(20*float64(len(slots)), 100))
 	placements := r.Policy(problem, batch.Budget{Iterations: int64(iterations)}).Placements
 	// On a slot the shortest goes first, which keeps the mean wait low and the makespan as it is.
 	slices.SortStableFunc(placements, func(a, b batch.Placement) int {

@@ -99,6 +99,8 @@ type Core struct {
 	// tails are the jobs that may have stragglers. They are looked at again after reviewIn ticks.
 	tails    []*Job
 	reviewIn int
+	// fastest is the greatest speed of any worker so far.
+	fastest float64
 	// NoCopies leaves stragglers alone, for experiments.
 	NoCopies bool
 	// Key signs contracts. Only workers with a tariff need one.

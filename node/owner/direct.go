@@ -65,7 +65,7 @@ func (c *Core) wantSite(s Site) *worker {
 		w.name = s.Name
 	}
 	if w != nil && s.Speed >= 0.01 && s.Speed <= 100 {
-		w.speed = s.Speed
+		w.speed, c.fastest = s.Speed, max(c.fastest, s.Speed)
 	}
 	return w
 }

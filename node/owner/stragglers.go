@@ -12,6 +12,8 @@ import (
 const (
 	// A copy must be expected to take at most copyMargin of the time that its task has left, and to save leastGain seconds.
 	copyMargin, leastGain = 0.8, 2.0
+	// A copy is not asked for unless a worker as fast as any that the owner has met, or a little faster, could make it in time.
+	hope = 0.9
 	// maxTries bounds the attempts at one task that run at once.
 	maxTries = 3
 )
@@ -64,7 +66,7 @@ func (c *Core) findStraggler(now time.Duration, j *Job) (pause float64) {
 			left, size := try.outlook(now)
 			within, pause = min(within, min(copyMargin*left, left-leastGain)/size), min(pause, left/4+j.expected(try.worker)/20)
 		}
-		if len(t.tries) > 0 && len(t.tries) < maxTries && !t.uncopied && within > 0 &&
+		if len(t.tries) > 0 && len(t.tries) < maxTries && !t.uncopied && within > 0 && within*c.fastest > hope*j.seconds &&
 			(within > j.within || within == j.within && t.position < j.straggler.position) {
 			j.straggler, j.within = t, within
 		}

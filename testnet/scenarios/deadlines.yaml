@@ -1,9 +1,8 @@
-# The start of the LCG trace on two thirds of the slots that it needs, with drawn deadlines and values.
+# The LCG trace on two thirds of the slots that it needs, with drawn deadlines and values.
 # PEERGRID_DATA names the folder with the trace.
 latency: {within_site: 5ms}
 workload:
   - swf: $PEERGRID_DATA/traces/LCG.swf.gz
-    jobs: 20000
     site_load: 1.5
     estimates: true
     deadline: uniform(1.5, 6)
