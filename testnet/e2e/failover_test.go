@@ -58,6 +58,8 @@ func TestLosingTheSuperPeer(t *testing.T) {
 			} else {
 				super.start()
 			}
+			// For a moment after it wakes, it still tells of the grid as it left it.
+			await(t, "it follows the standby", func() bool { return super.status().SuperPeer == standby.id })
 			if grid := super.awaitGrids(4)[0]; grid.SuperPeer != standby.id {
 				t.Errorf("the grid is now %v", grid)
 			}
