@@ -115,6 +115,20 @@ func (n *Node) assemble(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	// A flow that is taken up again may search before the parts that do so are there.
+	var whole api.Parts
+	assembled := make(chan struct{})
+	err = jobs.Place(func(ctx context.Context, seek *owner.Seek) ([]owner.Site, error) {
+		select {
+		case <-assembled:
+			return whole.Sites(ctx, seek)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}, p.Accounts)
+	if err != nil {
+		return err
+	}
 	if p.Owner, err = flows.New(jobs, n.db, n.versions, func() *wire.Ad { return p.Worker.Status().Ad }, log); err != nil {
 		return err
 	}
@@ -142,7 +156,9 @@ func (n *Node) assemble(context.Context) (err error) {
 	p.Store, p.Keeper, p.Volunteer, p.Stop = n.db, cfg.Keeper, controls{n}, func() { go n.Close() }
 	p.Dir = cfg.Dir
 	n.server, err = api.NewServer(n.parts)
-	return errors.Join(err, p.Owner.Place(p.Sites, p.Accounts))
+	whole = n.parts
+	close(assembled)
+	return err
 }
 
 func (n *Node) run(start context.Context) error {

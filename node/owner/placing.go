@@ -27,7 +27,7 @@ const (
 // Search answers a Seek from the network. An error says why there are no sites.
 type Search func(context.Context, *Seek) ([]Site, error)
 
-// Place names the way to search and the ledger, and takes up what is stored of reservations and workers. Call it before Start.
+// Place names the way to search and the ledger, and takes up what is stored of reservations and workers. Call it before any other method.
 func (s *Service) Place(search Search, accounts *ledger.Service) error {
 	s.search, s.ledger, s.core.Key = search, accounts, s.host.Key
 	s.core.SetClock(s.now(), time.Now())
