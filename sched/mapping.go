@@ -32,10 +32,10 @@ func Mappings() map[string]*Mapping {
 }
 
 const (
-	// Planning takes at most planShare of the work that a round can commit, and at most planSeconds.
+	// Planning takes at most planShare of the work that a round can commit, and at most planSeconds in all.
 	planShare, planSeconds = 0.01, 0.01
 	// What it takes to begin a plan, for each task, and for each class on each slot.
-	taskCost, cellCost = 0.3e-6, 0.2e-6
+	taskCost, cellCost = 0.3e-6, 0.5e-6
 )
 
 // slot is room on a worker for one task at a time.
@@ -87,12 +87,17 @@ func (r *round) plan(classes []int) (all []placed) {
 		options := r.classes[c].Options
 		tasks, shortest, alike = tasks+r.left[c], min(shortest, options[0].Seconds), alike && &options[0] == &r.classes[classes[0]].Options[0]
 	}
-	if r.Frugal && (alike || float64(tasks)*taskCost > planSeconds) {
+	need, cells := r.classes[classes[0]].Need, 0.0
+	for _, w := range r.workers {
+		cells += float64(len(classes)) * float64(min(need.TimesIn(w.capacity), int64(tasks)))
+	}
+	setUp := float64(tasks)*taskCost + cells*cellCost
+	if r.Frugal && (alike || r.planned+setUp > planSeconds) {
 		return nil
 	}
-	slots, first, free := r.slots(r.classes[classes[0]].Need, tasks)
-	budget := min(planShare*float64(min(free, tasks))*shortest, planSeconds)
-	if budget -= float64(tasks)*taskCost + float64(len(classes)*len(slots))*cellCost; free == 0 || r.Frugal && budget <= 0 {
+	slots, first, free := r.slots(need, tasks)
+	budget := min(planShare*float64(min(free, tasks))*shortest, planSeconds-r.planned) - setUp
+	if free == 0 || r.Frugal && budget <= 0 {
 		return nil
 	}
 	problem := &batch.Problem{Ready: make([]float64, len(slots))}
@@ -110,6 +115,7 @@ func (r *round) plan(classes []int) (all []placed) {
 	}
 	// A small problem is soon searched through.
 	iterations := min(max(budget, 0)*batch.IterationsPerSecond, float64(tasks)*min(20*float64(len(slots)), 100))
+	r.planned += setUp + iterations/batch.IterationsPerSecond
 	placements := r.Policy(problem, batch.Budget{Iterations: int64(iterations)}).Placements
 	// On a slot the shortest goes first, which keeps the mean wait low and the makespan as it is.
 	slices.SortStableFunc(placements, func(a, b batch.Placement) int {

@@ -97,6 +97,8 @@ type round struct {
 	// horizon is the farthest of any option, and the first filled workers have no room within it.
 	horizon float64
 	filled  int
+	// planned is the seconds that the policy has been given.
+	planned float64
 	// likings says that some worker has any.
 	likings bool
 }
