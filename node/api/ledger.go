@@ -74,6 +74,9 @@ func (s *ledgerService) Ledger(context.Context, *emptypb.Empty) (*apiv1.LedgerEn
 			Side: "spent", Job: r.Job, JobName: a.JobName, Peer: idText(r.Worker), PeerName: a.WorkerName, Tasks: r.Tasks, CoreSeconds: r.CoreSeconds,
 			Credits: float64(r.Nanocredits) / 1e9, Breaches: r.Breaches, Settled: ledger.Settled(a), Opened: timestamp(a.OpenedUnixNano),
 		}
+		if flow, _, isStep := owner.SplitStep(r.Job); isStep {
+			e.Job = flow
+		}
 		if earned {
 			e.Side, e.Peer, e.PeerName = "earned", idText(r.Owner), a.OwnerName
 		}

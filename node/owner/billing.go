@@ -245,7 +245,7 @@ func (c *Core) broke(j *Job, running bool) bool {
 	left := float64(j.left())
 	for _, t := range j.tasks {
 		for _, try := range t.tries {
-			if running && try.since != 0 && !try.paid {
+			if running && try.since != 0 && !try.paid && try.worker.linked {
 				left -= charge(try.contract.GetPrice(), j.cpusOf(t.position)*(c.lastNow-try.since).Seconds())
 			}
 		}

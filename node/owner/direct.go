@@ -109,9 +109,4 @@ func (c *Core) answered(now time.Duration, wall time.Time, w *worker, msg *wire.
 }
 
 // tell has a line shown to the job's user.
-func (j *Job) tell(format string, args ...any) {
-	const maxNotices = 100
-	if len(j.Record.Notices) < maxNotices {
-		j.Record.Notices = append(j.Record.Notices, fmt.Sprintf(format, args...))
-	}
-}
+func (j *Job) tell(format string, args ...any) { j.notice(fmt.Sprintf(format, args...)) }

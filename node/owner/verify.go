@@ -183,7 +183,7 @@ func (j *Job) stir(a *account) {
 
 // audit starts the checks that are due, and releases the results that need no more.
 func (c *Core) audit(now time.Duration) {
-	c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow))
+	c.advance(now)
 	for _, j := range c.verified {
 		c.takeRestored(j)
 		c.lower(now, j)

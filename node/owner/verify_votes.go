@@ -241,7 +241,7 @@ func (c *Core) irreproducible(j *Job, t *task, won vote, verdict trust.Verdict) 
 	return result, notice
 }
 
-// maxNotices bounds those that verification gives a job.
+// maxNotices bounds those of a job.
 const maxNotices = 100
 
 // notice gives the job's user a notice, once. It returns the notice if it was new.

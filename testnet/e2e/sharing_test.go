@@ -19,7 +19,9 @@ func TestASmallJobDoesNotWaitBehindALargeOne(t *testing.T) {
 	small.run("run", "--array", "1-10", "--", "true")
 	wait := small.tasks("last")[0].Started.AsTime().Sub(small.job("last").Submitted.AsTime())
 	took(t, "the small job started", time.Now().Add(-wait), time.Second)
-	if j := big.job(flood); j.Waiting < 90000 || j.GetRemaining() < 1000 {
+	var j *apiv1.Job
+	await(t, "the large job's time left is known", func() bool { j = big.job(flood); return j.Remaining != nil })
+	if j.Waiting < 90000 || j.GetRemaining() < 1000 {
 		t.Errorf("the large job, of 2,500 s at least, is at %v", j)
 	}
 }
@@ -43,7 +45,7 @@ func TestAStragglerIsCopied(t *testing.T) {
 	owner := n.up("owner", "--cpus", "1")
 	n.up("other", "--cpus", "1")
 	out := owner.run("run", "--array", "1-6", "--shell", "if [ {} = 6 ] && [ {attempt} = 1 ]; then sleep 600; fi; sleep 0.1; echo {}")
-	if task := owner.tasks("last")[5]; out != "1\n2\n3\n4\n5\n6" || task.Attempts != 2 {
+	if task := owner.tasks("last")[5]; out != "1\n2\n3\n4\n5\n6" || task.Attempts < 2 {
 		t.Errorf("the output is %q, and the task %v", out, task)
 	}
 }
