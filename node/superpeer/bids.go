@@ -49,6 +49,7 @@ func (c *Core) allot(now time.Duration, b *roster, classes []*class, weighed []s
 			bidders[w.Owner] = append(bidders[w.Owner], i)
 		}
 	}
+	admissible := b.admissible(1)
 	for owner, list := range bidders {
 		slices.SortStableFunc(list, func(x, y int) int { return cmp.Compare(classes[x].due(now), classes[y].due(now)) })
 		list = list[:min(len(list), maxBids)]
@@ -62,8 +63,8 @@ func (c *Core) allot(now time.Duration, b *roster, classes []*class, weighed []s
 				continue
 			}
 			won.Priority, won.Urgency, won.Starved = int(cl.Needs.Priority)+aged[owner], maxUrgency*float64(1+maxBids-n), true
-			if bundle.Level == job.Controlled && b.admissible(won.Need.CPUs) >= int64(won.Count)*won.Need.CPUs {
-				won.Level, won.Firm = controlled, true
+			if cores := int64(won.Count) * won.Need.CPUs; bundle.Level == job.Controlled && cores <= admissible {
+				won.Level, won.Firm, admissible = controlled, true, admissible-cores
 			}
 			weighed[list[n]].Count -= won.Count
 			classes, weighed = append(classes, cl), append(weighed, won)

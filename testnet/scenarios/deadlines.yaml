@@ -1,9 +1,11 @@
-# The LCG trace on two thirds of the slots that it needs, with drawn deadlines and values.
+# The first 35 hours of the LCG trace at 151% load, with drawn deadlines and values. Each small site still gets a whole
+# slot, which is why site_load is higher than that.
 # PEERGRID_DATA names the folder with the trace.
 latency: {within_site: 5ms}
 workload:
   - swf: $PEERGRID_DATA/traces/LCG.swf.gz
-    site_load: 1.5
+    jobs: 20000
+    site_load: 1.9
     estimates: true
     deadline: uniform(1.5, 6)
     grace: 10m
