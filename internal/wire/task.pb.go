@@ -1332,7 +1332,9 @@ type JobRecord struct {
 	// What its user should be told, a line each.
 	Notices []string `protobuf:"bytes,20,rep,name=notices,proto3" json:"notices,omitempty"`
 	// It was cancelled because too many of its tasks failed.
-	Doomed        bool `protobuf:"varint,21,opt,name=doomed,proto3" json:"doomed,omitempty"`
+	Doomed bool `protobuf:"varint,21,opt,name=doomed,proto3" json:"doomed,omitempty"`
+	// On a keeper, the bytes that the submission took.
+	KeptBytes     int64 `protobuf:"varint,22,opt,name=kept_bytes,json=keptBytes,proto3" json:"kept_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1512,6 +1514,13 @@ func (x *JobRecord) GetDoomed() bool {
 		return x.Doomed
 	}
 	return false
+}
+
+func (x *JobRecord) GetKeptBytes() int64 {
+	if x != nil {
+		return x.KeptBytes
+	}
+	return 0
 }
 
 type JobBody struct {
@@ -2009,7 +2018,7 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\x03R\x06stderr\"8\n" +
 	"\x06Tailed\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\x95\x05\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xb4\x05\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2034,7 +2043,9 @@ const file_internal_wire_task_proto_rawDesc = "" +
 	"\asecrets\x18\x12 \x01(\bR\asecrets\x12+\n" +
 	"\x04flow\x18\x13 \x01(\v2\x17.peergrid.wire.FlowPartR\x04flow\x12\x18\n" +
 	"\anotices\x18\x14 \x03(\tR\anotices\x12\x16\n" +
-	"\x06doomed\x18\x15 \x01(\bR\x06doomed\"K\n" +
+	"\x06doomed\x18\x15 \x01(\bR\x06doomed\x12\x1d\n" +
+	"\n" +
+	"kept_bytes\x18\x16 \x01(\x03R\tkeptBytes\"K\n" +
 	"\aJobBody\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12,\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x14.peergrid.wire.InputR\x06inputs\"\\\n" +

@@ -50,6 +50,17 @@ func (s *Service) Observed() (list []*wire.Observed) {
 	return list
 }
 
+// Seen gives what the owner has seen of each of the workers, or nil for one that it has not used.
+func (s *Service) Seen(workers []peer.ID) []*wire.Record {
+	records := make([]*wire.Record, len(workers))
+	s.do(func() {
+		for i, id := range workers {
+			records[i] = proto.CloneOf(s.core.records[id])
+		}
+	})
+	return records
+}
+
 // billOps stores a commit's accounts, and what has been seen of their workers.
 func billOps(c *Commit) (ops []store.Op) {
 	for _, a := range c.Accounts {

@@ -1,29 +1,29 @@
 package main
 
 import (
-	"context"
-	"fmt"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/peergrid/peergrid/overlay"
-	"github.com/peergrid/peergrid/testnet"
 )
 
-func measureIdle(ctx context.Context, nodes []*testnet.Process, period time.Duration) error {
-	var roles []string
-	var processes []*process.Process
-	for _, n := range nodes {
-		status, err := n.Client().Node.Status(ctx, nil)
+// idle measures the second minute after a job.
+func idle(g *grid) error {
+	if _, err := g.cli("run", array(*tasks), "--", "/bin/true"); err != nil {
+		return err
+	}
+	processes := map[*process.Process]string{}
+	for i, n := range g.nodes {
+		status, err := n.Client().Node.Status(g.ctx, nil)
 		if err != nil {
 			return err
 		}
-		roles, processes = append(roles, status.Role), append(processes, &process.Process{Pid: status.Pid})
+		processes[&process.Process{Pid: status.Pid}] = []string{"the owner, ", "a worker, "}[min(i, 1)] + status.Role
 	}
-	for round, wait := range []time.Duration{time.Minute, period} {
-		overlay.Sleep(ctx, wait)
-		for i, p := range processes {
+	for minute := range 2 {
+		overlay.Sleep(g.ctx, time.Minute)
+		for p, role := range processes {
 			cpu, err := p.Percent(0) // Since the last call.
 			if err != nil {
 				return err
@@ -32,10 +32,11 @@ func measureIdle(ctx context.Context, nodes []*testnet.Process, period time.Dura
 			if err != nil {
 				return err
 			}
-			if round == 1 {
-				fmt.Printf("idle %-9s %6.1f MiB resident, %.2f%% of a core\n", roles[i], float64(memory.RSS)/(1<<20), cpu)
+			if minute == 1 {
+				reportOne(role, 0, float64(memory.RSS)/(1<<20), "MiB resident")
+				reportOne("", 2, cpu, "% of a core")
 			}
 		}
 	}
-	return ctx.Err()
+	return g.ctx.Err()
 }

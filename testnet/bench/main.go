@@ -1,39 +1,67 @@
-// Bench times trivial tasks on a real grid beside xargs on the same cores.
+// Bench times a real grid beside xargs, TaskVine and Dask on the same cores. It needs Linux.
 //
-// The grid is an owner and two one-core workers, each a process with default settings: tasks are sandboxed,
-// results are synced to disk, and output is kept. The clock runs from before `peergrid run` starts until it has exited.
+// Each measure gets a new grid of an owner and two one-core workers, each a process with default settings:
+// tasks are sandboxed, results are synced to disk, and output is kept.
 package main
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/testnet"
 )
 
+var (
+	tasks  = flag.Int("tasks", 10_000, "tasks in a round; the other sizes follow it")
+	rounds = flag.Int("rounds", 5, "rounds of each contender, taken in turn")
+	python = flag.String("peers", "", "a Python with the conda-forge packages ndcctools and distributed; without it, TaskVine and Dask are left out")
+	binary = flag.String("binary", "", "the peergrid to time (default: built from this module)")
+)
+
+type measure struct {
+	name, about string
+	run         func(*grid) error
+}
+
+var measures = []measure{
+	{"tasks", "/bin/true tasks", nativeTasks},
+	{"wasm", "Trivial WebAssembly tasks", wasmTasks},
+	{"one", "A new job of one task", oneTask},
+	{"join", "From `up` to a first task", joining},
+	{"far", "Tasks of 100 ms, over round trips of 100 ms", farWorkers},
+	{"jobs", "Separate jobs", separateJobs},
+	{"files", "Small files in and out", smallFiles},
+	{"flows", "Flows", flows},
+	{"million", "One large job", largeJob},
+	{"idle", "At rest", idle},
+}
+
 func main() {
-	tasks := flag.Int("tasks", 5000, "tasks in each round")
-	rounds := flag.Int("rounds", 5, "rounds of each contender, taken in turn")
-	idle := flag.Duration("idle", 0, "afterwards, let the nodes settle for a minute and measure what they use over this long")
+	var names []string
+	for _, m := range measures {
+		names = append(names, m.name)
+	}
+	flag.Usage = func() {
+		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [measure...]\nMeasures (default: all): %s\n", strings.Join(names, " "))
+		flag.PrintDefaults()
+	}
 	flag.Parse()
-	if err := run(max(*tasks, 1), max(*rounds, 1), *idle); err != nil {
+	if *tasks < 100 || *rounds < 1 || slices.ContainsFunc(flag.Args(), func(name string) bool { return !slices.Contains(names, name) }) {
+		flag.Usage()
+		os.Exit(2)
+	}
+	if err := run(flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(tasks, rounds int, idle time.Duration) error {
+func run(only []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	dir, err := os.MkdirTemp("", "peergrid-bench-")
@@ -41,86 +69,20 @@ func run(tasks, rounds int, idle time.Duration) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	binary, err := testnet.Build(ctx, dir)
-	if err != nil {
-		return err
-	}
-	var owner *testnet.Process
-	var nodes []*testnet.Process
-	var join []string
-	for i, cpus := range []string{"0", "1", "1"} {
-		p := &testnet.Process{Program: []string{binary}, Dir: filepath.Join(dir, fmt.Sprint(i))}
-		defer p.Kill() //nolint:errcheck // Its directory is about to go.
-		if err := p.Up(ctx, append([]string{"--listen", "127.0.0.1:0", "--name", fmt.Sprint("node", i), "--cpus", cpus}, join...)...); err != nil {
+	if *binary == "" {
+		if *binary, err = testnet.Build(ctx, dir); err != nil {
 			return err
 		}
-		if nodes = append(nodes, p); i == 0 {
-			invitation, err := p.Client().Node.Invite(ctx, new(apiv1.InviteRequest))
-			if err != nil {
-				return err
-			}
-			owner, join = p, []string{"--join", invitation.Token}
+	}
+	fmt.Println("Figures are medians, with the range.")
+	for _, m := range measures {
+		if len(only) > 0 && !slices.Contains(only, m.name) {
+			continue
+		}
+		fmt.Printf("\n%s\n", m.about)
+		if err := withGrid(ctx, dir, m.run); err != nil {
+			return fmt.Errorf("%s: %w", m.name, err)
 		}
 	}
-	workers, err := owner.Client().Node.Find(ctx, &apiv1.FindRequest{Require: "cpus == 1"})
-	if err != nil || len(workers.Nodes) != 2 {
-		return errors.Join(err, errors.New("the workers did not join"))
-	}
-
-	var items bytes.Buffer
-	for i := range tasks {
-		fmt.Fprintln(&items, i+1)
-	}
-	xargs := func() *exec.Cmd {
-		cmd := exec.CommandContext(ctx, "xargs", "-P2", "-n1", "/bin/true")
-		// With an argument, true loads the locale. The C locale is the cheapest, so it is the hardest to beat.
-		cmd.Stdin, cmd.Env = bytes.NewReader(items.Bytes()), []string{"PATH=" + os.Getenv("PATH"), "LANG=C"}
-		return cmd
-	}
-	grid := func() *exec.Cmd {
-		return owner.Command(ctx, "run", "--array", fmt.Sprint("1-", tasks), "--env", "LANG=C", "--", "/bin/true", "{}")
-	}
-	var rates [2][]float64
-	var ratios []float64
-	for round := range rounds {
-		for i, contender := range []func() *exec.Cmd{xargs, grid} {
-			took, err := timed(contender())
-			if err != nil {
-				return err
-			}
-			rates[i] = append(rates[i], float64(tasks)/took)
-		}
-		ratios = append(ratios, rates[1][round]/rates[0][round])
-	}
-	var singles []float64
-	for range 21 {
-		took, err := timed(owner.Command(ctx, "run", "--", "/bin/true"))
-		if err != nil {
-			return err
-		}
-		singles = append(singles, 1000*took)
-	}
-	fmt.Printf("%d tasks, %d rounds, sandbox: %s. Medians, with the range.\n", tasks, rounds, workers.Nodes[0].Sandbox)
-	report("xargs -P2 -n1", "%.0f", "tasks/s", rates[0])
-	report("peergrid run", "%.0f", "tasks/s", rates[1])
-	report("ratio", "%.2f", "of xargs", ratios)
-	report("one task", "%.0f", "ms", singles)
-	if idle == 0 {
-		return nil
-	}
-	return measureIdle(ctx, nodes, idle)
-}
-
-func timed(cmd *exec.Cmd) (seconds float64, err error) {
-	start := time.Now()
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out)
-	}
-	return time.Since(start).Seconds(), nil
-}
-
-func report(what, format, unit string, values []float64) {
-	slices.Sort(values)
-	show := func(i int) string { return fmt.Sprintf(format, values[i]) }
-	fmt.Printf("%-14s %6s %-8s (%s to %s)\n", what, show(len(values)/2), unit, show(0), show(len(values)-1))
+	return nil
 }

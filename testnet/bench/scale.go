@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/peergrid/peergrid/job"
+)
+
+// tenfold reports the cost of an item among few, and among ten times as many.
+func tenfold(what string, run func(items int) (float64, error)) error {
+	for _, items := range []int{*tasks / 10, *tasks} {
+		took, err := run(items)
+		if err != nil {
+			return err
+		}
+		reportOne(fmt.Sprintf("%d %s", items, what), 0, 1e6*took/float64(items), "µs each")
+	}
+	return nil
+}
+
+// separateJobs submits them one after another through the Go client, and then reads each one's result.
+func separateJobs(g *grid) error {
+	return tenfold("jobs", func(items int) (float64, error) {
+		return timing("", func() (err error) {
+			ids := make([]string, items)
+			for i := 0; i < items && err == nil; i++ {
+				ids[i], err = g.submit(trivial)
+			}
+			for i := 0; i < items && err == nil; i++ {
+				err = g.collect(ids[i])
+			}
+			return err
+		}).run()
+	})
+}
+
+// smallFiles has each task copy a file of its own, and then one task copy them all.
+func smallFiles(g *grid) error {
+	for what, args := range map[string][]string{
+		"files, a task for each": {"--each-file", "in/*", "--", "cp", "{}", "copy"},
+		"files in one task":      {"--input", "in", "--", "cp", "-r", "in", "copy"},
+	} {
+		err := tenfold(what, func(items int) (_ float64, err error) {
+			if g.work, err = os.MkdirTemp(g.dir, "work"); err == nil {
+				err = os.Mkdir(filepath.Join(g.work, "in"), 0o755)
+			}
+			for i := 0; i < items && err == nil; i++ {
+				err = g.write(fmt.Sprint("in/", i), fmt.Appendf(nil, "%s %1000d", g.work, i))
+			}
+			if err != nil {
+				return 0, err
+			}
+			return g.command("", "run", args...).run()
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// largeJob runs WebAssembly tasks, whose results come fastest and so press hardest on the owner.
+func largeJob(g *grid) error {
+	if err := g.write("empty.wasm", []byte(emptyModule)); err != nil {
+		return err
+	}
+	size := 100 * *tasks
+	var id string
+	submit := timing(fmt.Sprintf("submitting %d tasks", size), func() (err error) {
+		id, err = g.submit(job.Spec{Array: &job.Range{First: 1, Last: int64(size)}, Command: []string{"./empty.wasm", "{}"}})
+		return err
+	})
+	for turn := range *rounds {
+		if turn > 0 {
+			if _, err := g.cli("cancel", id); err != nil {
+				return err
+			}
+		}
+		if err := contest(1, time.Second, submit); err != nil {
+			return err
+		}
+	}
+	reportTimes(submit)
+	took, err := timing("", func() error { return g.collect(id) }).run()
+	if err != nil {
+		return err
+	}
+	_, peak, err := g.used()
+	reportOne("running them", 0, float64(size)/took, "tasks/s")
+	reportOne("the owner's peak", 0, peak/(1<<20), "MiB resident")
+	return err
+}
