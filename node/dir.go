@@ -35,8 +35,15 @@ const (
 // ErrRunning means that a node already runs from the directory.
 var ErrRunning = errors.New("a node is already running")
 
-// PrepareDir makes dir a private directory for a node. It refuses one that holds anything else, since a node deletes files in its own.
+// CheckFormat refuses a directory that a newer peergrid has written.
+func CheckFormat(dir string) error { return store.CheckFormat(filepath.Join(dir, storeDir)) }
+
+// PrepareDir makes dir a private directory for a node. It refuses one that holds anything else, since a node deletes files in its own,
+// and leaves that of a newer peergrid as it is.
 func PrepareDir(dir string) error {
+	if err := CheckFormat(dir); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

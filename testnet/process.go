@@ -15,10 +15,13 @@ import (
 	"github.com/peergrid/peergrid/overlay"
 )
 
-// Build compiles the program into dir, from inside its module, and returns its path.
-func Build(ctx context.Context, dir string) (string, error) {
+// MainPackage is the program's import path.
+const MainPackage = "github.com/peergrid/peergrid/cmd/peergrid"
+
+// Build compiles the program into dir, from inside its module, and returns its path. The flags go to `go build`.
+func Build(ctx context.Context, dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "peergrid")
-	build := exec.CommandContext(ctx, "go", "build", "-o", binary, "github.com/peergrid/peergrid/cmd/peergrid")
+	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-o", binary}, flags, []string{MainPackage})...)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building peergrid: %w\n%s", err, out)
@@ -79,6 +82,16 @@ func (p *Process) Up(ctx context.Context, flags ...string) error {
 		}
 	}
 	return errors.Join(ctx.Err(), p.Kill())
+}
+
+// PID is the node's process id, or 0 if it has ended.
+func (p *Process) PID() int {
+	select {
+	case <-p.exited:
+		return 0
+	default:
+		return p.cmd.Process.Pid
+	}
 }
 
 // Signal sends the node a signal.

@@ -29,6 +29,9 @@ type engine struct {
 	closed bool
 	// idle is signalled when the last user is done.
 	idle sync.Cond
+
+	// dropping holds up writes, which Badger would refuse during a drop.
+	dropping sync.RWMutex
 }
 
 func (e *engine) acquire() (*badger.DB, error) {
@@ -74,14 +77,49 @@ func (e *engine) view(f func(*badger.Txn) error) error {
 }
 
 func (e *engine) update(f func(*badger.Txn) error) error {
+	e.dropping.RLock()
+	defer e.dropping.RUnlock()
 	return e.with(func(db *badger.DB) error { return db.Update(f) })
+}
+
+// drop rewrites the tables that hold keys with the prefix. Deleting those would only add markers, and free
+// nothing until about as much again had been written.
+func (e *engine) drop(prefix string) error {
+	if err := e.room(openRoom); err != nil {
+		return err
+	}
+	return e.with(func(db *badger.DB) error {
+		e.dropping.Lock()
+		defer e.dropping.Unlock()
+		return db.DropPrefix([]byte(prefix))
+	})
+}
+
+// collectLocked frees the space of large values that were replaced or deleted. It lets go of mu meanwhile, and counts as no use.
+func (e *engine) collectLocked() {
+	db := e.db
+	if db == nil || e.closed {
+		return
+	}
+	e.users++
+	e.mu.Unlock()
+	for more := true; more && e.room(Reserve) == nil; {
+		e.dropping.RLock() // It writes the live values again.
+		more = db.RunValueLogGC(0.5) == nil
+		e.dropping.RUnlock()
+	}
+	e.mu.Lock()
+	if e.users--; e.users == 0 {
+		e.idle.Broadcast()
+	}
 }
 
 func (e *engine) rest() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.collectLocked()
 	switch left := restAfter - time.Since(e.usedAt); {
-	case e.db == nil:
+	case e.db == nil || e.closed:
 	case e.users > 0 || left > 0 || e.room(Reserve) != nil:
 		e.timer.Reset(max(left, time.Second))
 	default:

@@ -9,11 +9,11 @@ func (s *Store) Snapshot(still func() error, visit func(key, value []byte) error
 	return s.with(func(db *badger.DB) error {
 		s.mu.Lock()
 		txn := db.NewTransaction(false)
+		defer txn.Discard()
+		it := txn.NewIterator(badger.IteratorOptions{}) // It keeps its tables through a drop, which a transaction alone does not.
+		defer it.Close()
 		err := still()
 		s.mu.Unlock()
-		defer txn.Discard()
-		it := txn.NewIterator(badger.IteratorOptions{})
-		defer it.Close()
 		for it.Rewind(); it.Valid() && err == nil; it.Next() {
 			err = it.Item().Value(func(value []byte) error { return visit(it.Item().Key(), value) })
 		}

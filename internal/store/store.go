@@ -14,17 +14,20 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Format is the version of the stored data.
-const Format = 1
-
 // Badger maps its files into memory, so on a full disk a write kills the process instead of failing.
 // As free space falls, a node stops lending at LendingReserve, and taking jobs and files at Reserve.
-// Only at recordReserve does it stop writing records, so that a job can still be cancelled.
+// Only at recordReserve does it stop writing records, so that a job can still be cancelled, and at deleteReserve deleting them.
 const (
 	Reserve        = 128 << 20
 	LendingReserve = 2 * Reserve
 	recordReserve  = Reserve / 2
+	deleteReserve  = Reserve / 8
 )
+
+// dropBytes is the size from which DeleteAll frees records' space at once. That of fewer is used again by later writes.
+const dropBytes = 1 << 20
+
+const incarnationKey = "incarnation"
 
 // ErrNotFound means that a key has no value.
 var ErrNotFound = badger.ErrKeyNotFound
@@ -41,6 +44,9 @@ type Store struct {
 
 // Open opens or creates the store in dir, which must exist.
 func Open(dir string) (*Store, error) {
+	if err := stampFormat(dir); err != nil {
+		return nil, err
+	}
 	s := &Store{engine: engine{dir: dir}}
 	if err := s.begin(); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -49,27 +55,13 @@ func Open(dir string) (*Store, error) {
 }
 
 func (s *Store) begin() error {
-	number := func(key string) (uint64, error) {
-		value, err := s.Get(key)
-		if errors.Is(err, ErrNotFound) {
-			return 0, nil
-		}
-		n, _ := binary.Uvarint(value)
-		return n, err
-	}
-	format, err := number("format")
-	if err != nil {
+	stored, err := s.Get(incarnationKey)
+	if err != nil && !errors.Is(err, ErrNotFound) {
 		return err
 	}
-	if format > Format {
-		return fmt.Errorf("%s was written by a newer peergrid (format %d, and this one reads up to %d): upgrade peergrid", s.dir, format, Format)
-	}
-	last, err := number("incarnation")
-	if err != nil {
-		return err
-	}
+	last, _ := binary.Uvarint(stored)
 	s.Incarnation = max(last+1, uint64(max(0, time.Now().UnixMilli())))
-	return s.Write(Op{"format", binary.AppendUvarint(nil, Format)}, Op{"incarnation", binary.AppendUvarint(nil, s.Incarnation)})
+	return s.Write(Op{incarnationKey, binary.AppendUvarint(nil, s.Incarnation)})
 }
 
 // Free is the space left on the store's disk.
@@ -108,11 +100,12 @@ func (s *Store) Write(ops ...Op) error {
 	for _, op := range ops {
 		size += int64(len(op.Value))
 	}
-	// Deleting is how space is won back, so it may use the reserve.
-	if size > 0 {
-		if err := s.room(size + recordReserve); err != nil {
-			return err
-		}
+	need := size + recordReserve
+	if size == 0 {
+		need = deleteReserve
+	}
+	if err := s.room(need); err != nil {
+		return err
 	}
 	for len(ops) > 0 {
 		err := s.update(func(txn *badger.Txn) error {
@@ -190,25 +183,23 @@ func ScanMessages[M any, P interface {
 	})
 }
 
-// DeleteAll deletes the keys that start with prefix. Badger's own DropPrefix would make other writes fail meanwhile.
+// DeleteAll deletes the keys that start with prefix. After a crash, some may be left, or be as they were earlier.
 func (s *Store) DeleteAll(prefix string) error {
 	var ops []Op
-	err := s.Scan(prefix, func(key string, _ []byte) (err error) {
-		if ops = append(ops, Op{Key: key}); len(ops) == 10_000 {
-			err, ops = s.Write(ops...), ops[:0]
-		}
-		return err
-	})
-	if err == nil {
-		err = s.Write(ops...)
-	}
-	if err != nil {
-		return err
-	}
-	return s.with(func(db *badger.DB) error {
-		for db.RunValueLogGC(0.5) == nil {
-			continue
+	var size int64
+	err := s.view(func(txn *badger.Txn) error {
+		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
+		defer it.Close()
+		for it.Rewind(); it.Valid() && size < dropBytes; it.Next() {
+			ops, size = append(ops, Op{Key: string(it.Item().Key())}), size+it.Item().EstimatedSize()
 		}
 		return nil
 	})
+	switch {
+	case err != nil:
+		return err
+	case size >= dropBytes:
+		return s.drop(prefix)
+	}
+	return s.Write(ops...)
 }

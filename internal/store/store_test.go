@@ -89,13 +89,54 @@ func TestReopening(t *testing.T) {
 	const future = 1 << 60
 	dir := t.TempDir()
 	s := open(t, dir)
-	must(t, errors.Join(s.Write(Op{"incarnation", binary.AppendUvarint(nil, future)}), s.Close()))
+	must(t, errors.Join(s.Write(Op{incarnationKey, binary.AppendUvarint(nil, future)}), s.Close()))
 	if s = open(t, dir); s.Incarnation <= future {
 		t.Errorf("the incarnation fell to %d with the clock", s.Incarnation)
 	}
-	must(t, errors.Join(s.Write(Op{"format", binary.AppendUvarint(nil, Format+1)}), s.Close()))
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "upgrade") {
-		t.Errorf("a newer format gave %v", err)
+}
+
+func diskUse(t *testing.T, dir string) (size int64) {
+	tables, err := filepath.Glob(filepath.Join(dir, "*.sst"))
+	must(t, err)
+	for _, name := range tables {
+		info, err := os.Stat(name)
+		must(t, err)
+		size += info.Size()
+	}
+	return size
+}
+
+func TestDeletingManyRecordsFreesTheirSpace(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir)
+	ops := make([]Op, 500)
+	for i := range ops {
+		ops[i] = Op{fmt.Sprint("b/", i), make([]byte, smallBlob)}
+	}
+	must(t, errors.Join(s.Write(append(ops, Op{"a", []byte("1")}, Op{"c", []byte("2")})...), s.Close()))
+	before := diskUse(t, dir)
+
+	// Others go on meanwhile.
+	s = open(t, dir)
+	deleted := make(chan error)
+	go func() { deleted <- s.DeleteAll("b/") }()
+	for waiting := true; waiting; {
+		select {
+		case err := <-deleted:
+			must(t, err)
+			waiting = false
+		default:
+			must(t, s.Write(Op{"c", []byte("3")}))
+			if _, err := s.Get("a"); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+	must(t, s.Close())
+	after := diskUse(t, dir)
+	s = open(t, dir)
+	if before < 15<<20 || after > 1<<20 || len(scan(t, s, "b/")) > 0 || len(scan(t, s, "a")) != 1 || len(scan(t, s, "c")) != 1 {
+		t.Errorf("it took %d bytes, and takes %d for %d records", before, after, len(scan(t, s, "")))
 	}
 }
 

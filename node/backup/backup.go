@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	format = 1
-
 	headerEntry, recordsEntry, filesEntry = "peergrid-backup", "records", "files/"
 	// recordsSize is the size at which an entry of records is closed.
 	recordsSize = 4 << 20
@@ -60,7 +58,7 @@ func (s Source) Write(w io.Writer) error {
 		_, err := archive.Write(data)
 		return err
 	}
-	if err := put(headerEntry, wire.Marshal(&wire.BackupHeader{Format: format, Name: s.Name, Contact: s.Contact, UnixNano: now.UnixNano()})); err != nil {
+	if err := put(headerEntry, wire.Marshal(&wire.BackupHeader{Format: store.Format, Name: s.Name, Contact: s.Contact, UnixNano: now.UnixNano()})); err != nil {
 		return err
 	}
 	links := &links{Source: s, staging: staging, made: map[string]bool{}}

@@ -53,8 +53,8 @@ func Open(r io.Reader) (*Archive, error) {
 	if err != nil || entry.Name != headerEntry || a.message(a.Header) != nil {
 		return nil, ErrBad
 	}
-	if a.Header.Format > format {
-		return nil, fmt.Errorf("the backup was made by a newer peergrid (format %d, and this one reads up to %d): upgrade peergrid", a.Header.Format, format)
+	if err := store.Readable("the backup", uint64(a.Header.Format)); err != nil {
+		return nil, err
 	}
 	return a, nil
 }

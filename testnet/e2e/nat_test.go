@@ -142,7 +142,7 @@ func TestAForwardedPortAndADNSName(t *testing.T) {
 	if _, stderr, _ := founder.try("invite"); !strings.Contains(stderr, "Anyone on the internet") {
 		t.Errorf("invite says %q", stderr)
 	}
-	n.write("hosts", router.ip+" grid.test\n")
+	n.write("hosts", router.IP+" grid.test\n")
 	withHosts := append(i.public().enter(), "unshare", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, filepath.Join(n.work, "hosts"))
 	joiner := n.upIn(withHosts, "joiner", "--cpus", "0")
 	joiner.run("run", "--", "true")
@@ -187,7 +187,7 @@ func TestAPartitionHeals(t *testing.T) {
 	left, right := n.nodes[0], n.nodes[2]
 	right.awaitGrids(4)
 	for _, h := range hosts[:2] {
-		h.sh(`echo 'table ip cut { chain in { type filter hook input priority filter; ip saddr { %s, %s } drop; }; }' | nft -f -`, hosts[2].ip, hosts[3].ip)
+		h.sh(`echo 'table ip cut { chain in { type filter hook input priority filter; ip saddr { %s, %s } drop; }; }' | nft -f -`, hosts[2].IP, hosts[3].IP)
 	}
 	for _, owner := range []*peer{left, right} {
 		owner.awaitGrids(2)

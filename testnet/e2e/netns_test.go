@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
-	"syscall"
 	"testing"
+
+	"github.com/peergrid/peergrid/testnet"
 )
 
 // internet is a bridge in a network namespace of its own, with hosts and home routers on it. No packet can leave it.
@@ -17,14 +17,9 @@ type internet struct {
 	core *space
 }
 
-// space is a network namespace, which lasts as long as the process that holds it.
 type space struct {
-	t   *testing.T
-	pid int
-	ip  string
-	// ports counts the hosts on its bridge, if it has one, whose network is lan.
-	ports int
-	lan   string
+	*testnet.Space
+	t *testing.T
 }
 
 func newInternet(t *testing.T) *internet {
@@ -35,55 +30,32 @@ func newInternet(t *testing.T) *internet {
 		}
 	}
 	core := newSpace(t)
-	core.bridge("198.51.100")
+	check(t, core.Bridge("198.51.100"))
 	return &internet{t: t, core: core}
 }
 
 func newSpace(t *testing.T) *space {
 	t.Helper()
-	holder := exec.Command("cat")
-	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-	// It ends with the test process, which holds its input.
-	input := must(holder.StdinPipe())(t)
-	if err := holder.Start(); err != nil {
-		t.Skip("cannot make a network namespace: ", err)
+	s, err := testnet.NewSpace()
+	if err != nil {
+		t.Skip(err)
 	}
-	t.Cleanup(func() {
-		input.Close()
-		check(t, holder.Wait())
-	})
-	s := &space{t: t, pid: holder.Process.Pid}
-	s.sh("ip link set lo up")
-	return s
+	t.Cleanup(func() { check(t, s.Close()) })
+	return &space{s, t}
 }
 
-func (s *space) enter() []string {
-	return []string{"nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", s.pid)}
-}
+func (s *space) enter() []string { return s.Enter() }
 
 func (s *space) sh(format string, args ...any) {
 	s.t.Helper()
-	script := fmt.Sprintf(format, args...)
-	argv := slices.Concat(s.enter(), []string{"sh", "-ec", script})
-	if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-		s.t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-}
-
-// bridge gives the namespace a /24, in which it is .1.
-func (s *space) bridge(lan string) {
-	s.lan = lan
-	s.sh("ip link add lan type bridge; ip addr add %s.1/24 dev lan; ip link set lan up", lan)
+	check(s.t, s.Sh(format, args...))
 }
 
 // host makes a namespace on the bridge.
 func (s *space) host() *space {
 	s.t.Helper()
-	s.ports++
 	h := newSpace(s.t)
-	h.ip = fmt.Sprintf("%s.%d", s.lan, s.ports+1)
-	s.sh("ip link add port%d type veth peer name eth0 netns %d; ip link set port%[1]d master lan up", s.ports, h.pid)
-	h.sh("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s.1", h.ip, s.lan)
+	check(s.t, s.Plug(h.Space))
 	return h
 }
 
@@ -102,7 +74,7 @@ const (
 func (i *internet) home(kind natKind) *space {
 	i.t.Helper()
 	router := i.public()
-	router.bridge("192.168.1")
+	check(i.t, router.Bridge("192.168.1"))
 	rules := fmt.Sprintf(`table ip nat {
 		chain in { type nat hook prerouting priority dstnat; }
 		chain out { type nat hook postrouting priority srcnat; oifname "eth0" masquerade %s; }
@@ -115,5 +87,5 @@ func (i *internet) home(kind natKind) *space {
 
 // forward has a router pass a port to a host inside.
 func (s *space) forward(outside int, to *space, inside int) {
-	s.sh("for p in tcp udp; do nft add rule ip nat in iifname eth0 $p dport %d dnat to %s:%d; done", outside, to.ip, inside)
+	s.sh("for p in tcp udp; do nft add rule ip nat in iifname eth0 $p dport %d dnat to %s:%d; done", outside, to.IP, inside)
 }

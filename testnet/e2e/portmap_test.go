@@ -18,7 +18,7 @@ import (
 // listenUDP opens a socket inside the namespace.
 func (s *space) listenUDP(address string) net.PacketConn {
 	s.t.Helper()
-	ns := must(os.Open(fmt.Sprintf("/proc/%d/ns/net", s.pid)))(s.t)
+	ns := must(os.Open(fmt.Sprintf("/proc/%d/ns/net", s.PID)))(s.t)
 	defer ns.Close()
 	var conn net.PacketConn
 	done := make(chan error)
@@ -59,15 +59,15 @@ func TestPortMapping(t *testing.T) {
 	n, i := newNetwork(t), newInternet(t)
 	router := i.home(symmetric)
 	inside, mappings := router.host(), make(chan [3]int, 100)
-	go serveNATPMP(router.listenUDP("192.168.1.1:5351"), netip.MustParseAddr(router.ip), mappings)
+	go serveNATPMP(router.listenUDP("192.168.1.1:5351"), netip.MustParseAddr(router.IP), mappings)
 	founder := n.upIn(inside.enter(), "founder", "--cpus", "1", "--port-map")
 	await(t, "the node advertises the router's address", func() bool {
 		for len(mappings) > 0 {
 			m := <-mappings
-			router.sh("nft add rule ip nat in iifname eth0 %s dport %d dnat to %s:%d", []string{1: "udp", 2: "tcp"}[m[0]], m[2], inside.ip, m[1])
+			router.sh("nft add rule ip nat in iifname eth0 %s dport %d dnat to %s:%d", []string{1: "udp", 2: "tcp"}[m[0]], m[2], inside.IP, m[1])
 		}
 		return slices.ContainsFunc(founder.status().Addresses, func(a string) bool {
-			return netip.MustParseAddrPort(a).Addr().String() == router.ip
+			return netip.MustParseAddrPort(a).Addr().String() == router.IP
 		}) && len(mappings) == 0
 	})
 	n.token = founder.run("invite")

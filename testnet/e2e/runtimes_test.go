@@ -149,7 +149,7 @@ func TestANetworkNeedsConsent(t *testing.T) {
 	worker := n.upIn(inside.enter(), "worker", "--cpus", "1", "--listen", ":4700")
 	// The nodes' own ports are the servers: each greets whoever connects.
 	reach := func(flags ...string) string {
-		script := fmt.Sprintf(`for ip in %s %s 127.0.0.1; do head -c 13 2>/dev/null < /dev/tcp/$ip/4700 | grep -qa multistream && printf y || printf n; done 2>/dev/null`, far.ip, neighbour.ip)
+		script := fmt.Sprintf(`for ip in %s %s 127.0.0.1; do head -c 13 2>/dev/null < /dev/tcp/$ip/4700 | grep -qa multistream && printf y || printf n; done 2>/dev/null`, far.IP, neighbour.IP)
 		return owner.run("run", append(flags, "--", "bash", "-c", script)...)
 	}
 	if _, stderr, _ := owner.try("submit", "--network", "--", "true"); !strings.Contains(stderr, "its volunteer allows --network") {
