@@ -38,7 +38,7 @@ func (c *Client) submit(ctx context.Context, header *apiv1.SubmitHeader, groups 
 	if err != nil {
 		return nil, err
 	}
-	u := uploader{send: stream.Send, progress: progress, buffer: make([]byte, chunkSize)}
+	u := uploader{send: stream.Send, progress: progress}
 	err = u.send(&apiv1.SubmitPart{Part: &apiv1.SubmitPart_Header{Header: header}})
 	for group, entries := range groups {
 		for i := 0; i < len(entries) && err == nil; i++ {
@@ -74,11 +74,14 @@ func (u *uploader) upload(e *entry, group int) error {
 		return err
 	}
 	defer file.Close()
+	if size := min(e.size, chunkSize); size > int64(len(u.buffer)) {
+		u.buffer = make([]byte, size)
+	}
 	changed := func() error {
 		return fmt.Errorf("%s changed while it was being sent; submit the job again once nothing writes to it", e.source)
 	}
 	for left := e.size; left > 0 || part != nil; part = nil {
-		chunk := u.buffer[:min(left, chunkSize)]
+		chunk := u.buffer[:min(left, int64(len(u.buffer)))]
 		if _, err := io.ReadFull(file, chunk); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return changed()
 		} else if err != nil {

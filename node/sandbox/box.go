@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// idleLife is how long an unused cell keeps its memory.
-const idleLife = 15 * time.Second
+// IdleLife is how long an unused cell keeps its memory.
+const IdleLife = 30 * time.Second
 
 var errClosed = errors.New("sandbox: closed")
 
@@ -38,24 +38,21 @@ type pooledCell struct {
 	expiry  *time.Timer
 }
 
-// Box runs the tasks of one job.
+// Box runs tasks that may reach the same things.
 type Box struct {
 	cfg   Config
 	start starter
 	env   []string // what the shares add to a task's environment
-	// pausing makes calls of Pause and Resume take turns.
-	pausing sync.Mutex
-	cells   sync.WaitGroup
+	cells sync.WaitGroup
 
 	mu      sync.Mutex
 	idle    []*pooledCell
 	running map[*watch]struct{}
-	resumed chan struct{} // nil unless the Box is paused
 	closed  bool
 	litter  error // the first failure to remove a cell's files
 }
 
-// Open prepares a job's sandbox, and fails if its runtime or tier does not work here.
+// Open prepares a sandbox, and fails if its runtime or tier does not work here.
 func Open(cfg Config) (*Box, error) {
 	switch cfg.Runtime {
 	case Native, "":
@@ -151,7 +148,12 @@ func (b *Box) Run(ctx context.Context, t Task) (Exit, error) {
 	if b.env != nil {
 		t.Env = slices.Concat(b.env, t.Env)
 	}
-	c, err := b.acquire(ctx, t, w)
+	leave, err := t.brake.admit(ctx, w)
+	if err != nil {
+		return Exit{}, err
+	}
+	defer leave()
+	c, err := b.acquire(t, w)
 	if err != nil {
 		return Exit{}, err
 	}
@@ -167,18 +169,8 @@ func (b *Box) Run(ctx context.Context, t Task) (Exit, error) {
 }
 
 // acquire prefers the cell that last ran in the task's directory, which need not be confined anew.
-func (b *Box) acquire(ctx context.Context, t Task, w *watch) (*pooledCell, error) {
+func (b *Box) acquire(t Task, w *watch) (*pooledCell, error) {
 	b.mu.Lock()
-	for b.resumed != nil {
-		resumed := b.resumed
-		b.mu.Unlock()
-		select {
-		case <-resumed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-		b.mu.Lock()
-	}
 	if b.closed {
 		b.mu.Unlock()
 		return nil, errClosed
@@ -225,7 +217,7 @@ func (b *Box) newCell(gpus []int) (_ *pooledCell, err error) {
 		return nil, errors.Join(fmt.Errorf("sandbox: %w", err), s.remove())
 	}
 	c := &pooledCell{cell: started, scratch: s, gpus: slices.Clone(gpus)}
-	c.expiry = time.AfterFunc(idleLife, func() { b.expire(c) })
+	c.expiry = time.AfterFunc(IdleLife, func() { b.expire(c) })
 	return c, nil
 }
 
@@ -235,7 +227,7 @@ func (b *Box) release(c *pooledCell, w *watch, reusable bool) {
 	keep := reusable && !b.closed
 	if keep {
 		b.idle = append(b.idle, c)
-		c.expiry.Reset(idleLife)
+		c.expiry.Reset(IdleLife)
 	}
 	b.mu.Unlock()
 	if !keep {
@@ -267,13 +259,6 @@ func (b *Box) discard(c *pooledCell) {
 	}
 }
 
-// Pause suspends the running tasks, and makes Run wait before it starts another. They keep their
-// memory, and the time until Resume does not count against their Timeout.
-func (b *Box) Pause() { b.setPaused(true) }
-
-// Resume undoes any number of calls of Pause.
-func (b *Box) Resume() { b.setPaused(false) }
-
 // Warn sends SIGTERM to every process of the task that runs in a directory, if one does. A WASI module has no signals.
 func (b *Box) Warn(dir string) {
 	b.mu.Lock()
@@ -283,32 +268,6 @@ func (b *Box) Warn(dir string) {
 		if w.dir == dir {
 			w.warn()
 		}
-	}
-}
-
-func (b *Box) setPaused(paused bool) {
-	b.pausing.Lock()
-	defer b.pausing.Unlock()
-	b.mu.Lock()
-	if !paused {
-		b.admitLocked()
-	} else if b.resumed == nil && !b.closed {
-		b.resumed = make(chan struct{})
-	}
-	watches := slices.Collect(maps.Keys(b.running))
-	b.mu.Unlock()
-	var all sync.WaitGroup
-	for _, w := range watches {
-		all.Go(func() { w.setPaused(paused) })
-	}
-	all.Wait()
-}
-
-// admitLocked lets the calls of Run that wait go on.
-func (b *Box) admitLocked() {
-	if b.resumed != nil {
-		close(b.resumed)
-		b.resumed = nil
 	}
 }
 
@@ -323,7 +282,6 @@ func (b *Box) Close() error {
 	for w := range b.running {
 		w.cancel(errClosed)
 	}
-	b.admitLocked()
 	b.mu.Unlock()
 	b.cells.Wait()
 	return b.litter

@@ -121,17 +121,18 @@ func TestCgroupVersion2(t *testing.T) {
 
 func testPause(t *testing.T, f *fixture) {
 	const timeout = 5 * time.Second
+	brake := new(Brake)
 	f.prints("", f.act("echo", "")) // a module is compiled
 	done := make(chan result, 1)
 	go func() {
 		defer close(done)
-		exit, err := f.box.Run(t.Context(), Task{Dir: "a", Argv: f.act("tick"), Timeout: timeout})
+		exit, err := f.box.Run(t.Context(), Task{Dir: "a", Argv: f.act("tick"), Timeout: timeout}.Under(brake))
 		done <- result{Exit: exit, stderr: fmt.Sprint(err)}
 	}()
 	ticks := func() int { return len(readFile(f.job + "/a/ticks")) }
 	eventually(t, "the task runs", func() bool { return ticks() > 0 || len(done) > 0 })
-	f.box.Pause()
-	f.box.Pause()
+	brake.Set(true)
+	brake.Set(true)
 	var before int
 	eventually(t, "the task stands", func() bool {
 		before = ticks()
@@ -141,14 +142,17 @@ func testPause(t *testing.T, f *fixture) {
 	// The whole time limit passes, in which no other task starts.
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
-	if exit, err := f.box.Run(ctx, Task{Dir: f.mkdir("b"), Argv: f.act("echo", "")}); !errors.Is(err, context.DeadlineExceeded) {
+	if exit, err := f.box.Run(ctx, Task{Dir: f.mkdir("b"), Argv: f.act("echo", "")}.Under(brake)); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("a task started during the pause: %+v, %v", exit, err)
+	}
+	if r := f.run(Task{Dir: "b", Argv: f.act("echo", "")}); r.Code != 0 {
+		t.Errorf("a task that is not under the brake gave %+v", r)
 	}
 	if ticks() != before {
 		t.Error("the task ran during the pause")
 	}
 	f.write(f.job+"/a/stop", "", 0o644)
-	f.box.Resume()
+	brake.Set(false)
 	if r := <-done; r.Cause != Exited || r.Code != 0 || r.stderr != "<nil>" {
 		t.Errorf("got %+v", r)
 	}
@@ -156,11 +160,11 @@ func testPause(t *testing.T, f *fixture) {
 	// A task that stands can be killed.
 	done = make(chan result, 1)
 	go func() {
-		_, err := f.box.Run(t.Context(), Task{Dir: "b", Argv: f.act("tick")})
+		_, err := f.box.Run(t.Context(), Task{Dir: "b", Argv: f.act("tick")}.Under(brake))
 		done <- result{stderr: fmt.Sprint(err)}
 	}()
 	eventually(t, "the task runs", func() bool { return readFile(f.job+"/b/ticks") != "" || len(done) > 0 })
-	f.box.Pause()
+	brake.Set(true)
 	must(t, f.box.Close())
 	if r := <-done; r.stderr != errClosed.Error() {
 		t.Errorf("got %+v", r)

@@ -1,4 +1,4 @@
-// Package sandbox runs a job's tasks so that they cannot harm the machine, and holds them to their
+// Package sandbox runs tasks so that they cannot harm the machine, and holds them to their
 // limits. Filling a task's directory, collecting its files, handing out cores and cards, and deciding
 // which tier and runtime are good enough for whose work are left to the caller.
 //
@@ -72,12 +72,12 @@ func Networks(runtime Runtime, tier Tier) []Network {
 	return []Network{HostNetwork}
 }
 
-// Config describes the sandbox of one job.
+// Config describes a sandbox.
 type Config struct {
 	Runtime Runtime
 	// Tier confines native commands. With Slurm, it is the tier that the compute nodes must use.
 	Tier Tier
-	// Dir is the job's directory on the host. The Box keeps its tasks' temporary files in
+	// Dir holds the tasks' directories on the host. The Box keeps its tasks' temporary files in
 	// subdirectories named .cell*, and removes them on Close.
 	Dir string
 	// Hide lists host paths that stay unreadable even if they lie below a system directory.
@@ -143,6 +143,8 @@ type Task struct {
 	Disk int64
 	// Output limits the bytes of stdout and stderr together. The writers get exactly that many.
 	Output int64
+
+	brake *Brake
 }
 
 // Cause is why a task ended.

@@ -281,14 +281,15 @@ func (o order) carryOut(ctx context.Context, s scratch) (_ Exit, err error) {
 		return Exit{}, err
 	}
 	defer box.Close()
+	brake := new(Brake)
 	go func() {
 		for warned := false; ctx.Err() == nil; time.Sleep(2 * slurmPoll) {
-			box.setPaused(readFile(s.path(slurmPaused)) != "")
+			brake.Set(readFile(s.path(slurmPaused)) != "")
 			if !warned && readFile(s.path(slurmWarned)) != "" {
 				box.Warn(o.Task.Dir)
 				warned = true
 			}
 		}
 	}()
-	return box.Run(ctx, o.Task)
+	return box.Run(ctx, o.Task.Under(brake))
 }

@@ -83,7 +83,8 @@ func (s *Service) Appraise(ad *wire.Ad, favours map[peer.ID]float64) {
 		g.SpanSeconds, g.UntilUnixNano = min(g.SpanSeconds+gap.Seconds(), availabilityMemory.Seconds()), now.UnixNano()
 		g.Record.Availability += (usable - g.Record.Availability) * min(1, gap.Seconds()/max(g.SpanSeconds, 1))
 		s.givenUnsaved = s.givenUnsaved || !now.Truncate(saveEvery).Equal(now.Add(-gap).Truncate(saveEvery))
-		busy := float64(s.core.lent().CPUs-s.core.free.CPUs) / float64(max(1, s.core.lent().CPUs))
+		lent := s.core.ad.Lends.Amount().CPUs
+		busy := float64(lent-s.core.free.CPUs) / float64(max(1, lent))
 		s.pressure.Observe(busy*usable, gap)
 		if s.shown == nil || now.Sub(s.shownAt) > appraiseEvery {
 			r, hundredths := g.Record, func(x float64) float64 { return math.Round(100*x) / 100 }
@@ -97,5 +98,3 @@ func (s *Service) Appraise(ad *wire.Ad, favours map[peer.ID]float64) {
 		}
 	})
 }
-
-func (c *Core) lent() sched.Resources { return c.ad.Lends.Amount() }

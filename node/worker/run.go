@@ -184,12 +184,12 @@ func (r *run) try() (*wire.Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the task: %w", err)
 	}
-	w, err := r.yard.take(b)
+	w, err := b.take(r.yard)
 	if err != nil {
 		return nil, err
 	}
 	tidy := false
-	defer func() { r.yard.put(w, tidy) }()
+	defer func() { b.put(r.yard, w, tidy) }()
 	started := time.Now()
 	exit, err := r.runIn(b, w)
 	if err != nil {
@@ -266,7 +266,7 @@ func (r *run) runIn(b *box, w *workspace) (sandbox.Exit, error) {
 	if err := errors.Join(err, r.stdout.resume(task.Checkpoint.GetStdout()), r.stderr.resume(task.Checkpoint.GetStderr())); err != nil {
 		return sandbox.Exit{}, err
 	}
-	t := r.limits
+	t := r.limits.Under(&r.yard.brake)
 	t.Dir, t.Argv, t.Env, t.Stdout, t.Stderr = w.name, texts(task.Argv), texts(task.Env), &r.stdout, &r.stderr
 	if r.warned != nil {
 		ended := make(chan struct{})
@@ -274,7 +274,7 @@ func (r *run) runIn(b *box, w *workspace) (sandbox.Exit, error) {
 		go func() {
 			select {
 			case <-r.warned:
-				b.Resume()
+				r.yard.freeze(false)
 				b.Warn(w.name)
 			case <-ended:
 			}

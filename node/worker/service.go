@@ -71,6 +71,7 @@ type Service struct {
 	// disk orders writes and deletions of stored results.
 	disk  sync.Mutex
 	cache *cache
+	sheds *sheds
 	pace  *rate.Limiter
 
 	mu      sync.Mutex
@@ -89,8 +90,6 @@ type Service struct {
 	links   map[peer.ID]*overlay.Link
 	runs    map[*Attempt]*run
 	yards   map[*Job]*yard
-	// yardsMade names their directories.
-	yardsMade int
 	// flushAt is when the timer will send what has gathered; 0 if it is not set.
 	flushAt    time.Duration
 	flushTimer *time.Timer
@@ -106,7 +105,7 @@ func New(cfg Config, host *overlay.Host, db *store.Store, log *slog.Logger) (*Se
 		knocks: map[peer.ID]*knock{}, pins: map[*Batch]func(){}, cards: map[int]bool{}, given: new(wire.Given),
 		cache: newCache(db, filepath.Join(cfg.Dir, "work", "cache")), pace: rate.NewLimiter(rate.Inf, 4*overlay.PaceBurst),
 	}
-	s.core.Key = host.Key
+	s.core.Key, s.sheds = host.Key, &sheds{dir: filepath.Join(cfg.Dir, "work"), warn: log.Warn, all: map[shedKey][]*shed{}}
 	s.lendLocked(cfg.Lending)
 	if err := s.restore(); err != nil {
 		return nil, err
@@ -368,6 +367,7 @@ func (s *Service) Close() {
 	for _, y := range s.yards {
 		y.close()
 	}
+	s.sheds.close()
 	if err := removeAll(filepath.Join(s.cfg.Dir, "work")); err != nil {
 		s.log.Warn("cannot delete the cached inputs", "error", err)
 	}

@@ -40,7 +40,7 @@ func (s *spool) Write(p []byte) (n int, err error) {
 		return len(p), nil
 	}
 	if s.file == nil {
-		if s.file, err = os.CreateTemp(s.run.yard.dir, "output-"); err != nil {
+		if s.file, err = os.CreateTemp(s.run.service.sheds.dir, "output-"); err != nil {
 			return 0, err
 		}
 		if _, err := s.file.Write(s.data); err != nil {

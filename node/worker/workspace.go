@@ -35,6 +35,8 @@ type workspace struct {
 	uid, gid int
 	chown    bool
 	placed   map[string]*placed
+	// stock is the job whose inputs it holds between tasks, if it holds any.
+	stock *yard
 	// withheld names what never comes back, such as a secret, and size is what the last task left.
 	withheld []string
 	size     int64
@@ -75,6 +77,17 @@ func (w *workspace) restoreMode() error {
 func (w *workspace) remove() {
 	w.root.Close()
 	_ = removeAll(w.dir) // What is left goes with the job.
+}
+
+// empty deletes the shared inputs, which are all that a tidy workspace holds.
+func (w *workspace) empty() (err error) {
+	for name := range w.placed {
+		if path.Dir(name) == "." {
+			err = errors.Join(err, w.root.RemoveAll(name))
+		}
+	}
+	clear(w.placed)
+	return err
 }
 
 func (w *workspace) own(name string) error {
