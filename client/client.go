@@ -50,10 +50,8 @@ func New(dir string) *Client {
 	c.http = &http.Client{Transport: &http.Transport{
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
 		DisableCompression: true,
-		// A connection to a local socket is cheap, and one kept from before a restart would fail the next call.
-		DisableKeepAlives: true,
-		ReadBufferSize:    64 << 10,
-		WriteBufferSize:   64 << 10,
+		// A client has no Close, so its connections must end by themselves.
+		IdleConnTimeout: 5 * time.Second,
 	}}
 	// Compressing would only slow a local socket down.
 	plain := connect.WithAcceptCompression("gzip", nil, nil)

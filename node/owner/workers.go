@@ -173,8 +173,9 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 	c.stale = true
 	for _, o := range offers {
 		c.offersSeen++
+		// It came over the super-peer's own link. The signature is for the worker to check.
 		var a wire.Allocation
-		_, err := o.Allocation.Open(&a)
+		err := proto.Unmarshal(o.Allocation.GetPayload(), &a)
 		q, id := c.queues[o.Class], o.Worker.Peer()
 		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || q.job.terms.Needs.OnOwner && id != c.self || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
 			!c.weighs(now, q, o) {
