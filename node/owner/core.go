@@ -5,14 +5,11 @@
 package owner
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/trust"
 )
 
@@ -31,35 +28,6 @@ type Opinions interface {
 	Ratings() []*wire.Rating
 	Observe(subject peer.ID, name string, e trust.Evidence)
 	verifier
-}
-
-// Commit is what must be on disk before workers are told to forget it.
-type Commit struct {
-	Results []*wire.TaskRecord
-	// Ended are the jobs whose records are to be stored, after the results.
-	Ended []*Job
-	// Workers are those to link to after a restart; one mapped to nil no longer is.
-	Workers map[peer.ID]*wire.Contact
-	// Retired are the shelves of checkpoints that these results make obsolete.
-	Retired []string
-	// Given lists the first time that a worker is given a job's tasks. No other's results are ever taken.
-	Given []Given
-	// Accounts have changed with these results.
-	Accounts []*wire.Account
-	Observed []*wire.Observed
-
-	acks []ack
-}
-
-// Given pairs a job with a worker.
-type Given struct {
-	Job    string
-	Worker peer.ID
-}
-
-type ack struct {
-	worker  peer.ID
-	attempt *wire.Attempt
 }
 
 // Effects is what the driver is to do.
@@ -111,6 +79,9 @@ type Core struct {
 	records map[peer.ID]*wire.Record
 	// epoch is the date at monotonic time 0.
 	epoch time.Time
+	// The time as last given, for the steps that get none.
+	lastNow  time.Duration
+	lastWall time.Time
 
 	offersSeen uint64
 	declined   []uint64
@@ -153,29 +124,6 @@ func (c *Core) Add(wall time.Time, j *Job) {
 	c.endIfDone(wall, j)
 }
 
-// list makes sure that a queue with waiting tasks is in the demand.
-func (c *Core) list(q *queue) {
-	c.stale = true
-	if q.id == 0 {
-		c.lastID++
-		q.id, c.queues[c.lastID] = c.lastID, q
-	}
-	if !q.inLine {
-		key := q.job.line
-		if q == q.job.copies {
-			key = ""
-		} else if q.job.wishful() {
-			key = q.job.Record.Id // All of them compete.
-		}
-		at, _ := slices.BinarySearchFunc(c.lines[key], q, compareQueues)
-		q.inLine, c.lines[key] = true, slices.Insert(c.lines[key], at, q)
-	}
-}
-
-func compareQueues(a, b *queue) int {
-	return cmp.Or(cmp.Compare(b.job.Spec.Priority, a.job.Spec.Priority), cmp.Compare(b.job.Urgency, a.job.Urgency), cmp.Compare(a.id, b.id))
-}
-
 // Cancel ends a job now. It reports whether the job was still going.
 func (c *Core) Cancel(wall time.Time, id string) bool {
 	j := c.jobs[id]
@@ -188,7 +136,7 @@ func (c *Core) Cancel(wall time.Time, id string) bool {
 }
 
 func (c *Core) endIfDone(wall time.Time, j *Job) {
-	if j.Record.Done+j.Record.Failed == j.Record.Tasks && !j.awaitsTasks() && c.audited(wall, j) {
+	if j.Record.Done+j.Record.Failed == j.Record.Tasks && !j.expecting && c.audited(j) {
 		c.end(wall, j)
 		return
 	}
@@ -227,40 +175,6 @@ func (c *Core) end(wall time.Time, j *Job) {
 	c.commit.Ended = append(c.commit.Ended, j)
 }
 
-// Commit takes what is to be stored next, or returns nil. Call Committed once it is on disk.
-func (c *Core) Commit() *Commit {
-	if !c.Unsaved() {
-		return nil
-	}
-	commit := c.commit
-	c.commit = Commit{}
-	c.takeAccounts(&commit)
-	return &commit
-}
-
-// Unsaved reports whether Commit has anything.
-func (c *Core) Unsaved() bool {
-	return len(c.commit.Results)+len(c.commit.Ended)+len(c.commit.Workers)+len(c.commit.Given)+len(c.commit.acks)+len(c.unbilled) > 0
-}
-
-// Committed lets the workers forget what is now on disk.
-func (c *Core) Committed(commit *Commit) {
-	c.stale = c.stale || c.uncommitted > maxUncommitted
-	c.uncommitted -= len(commit.Results)
-	for _, a := range commit.acks {
-		c.settleNow(c.workers[a.worker], a.attempt)
-	}
-	for _, j := range commit.Ended {
-		delete(c.jobs, j.Record.Id)
-		for _, w := range c.workers {
-			if _, has := w.jobs[j.Record.Id]; has {
-				w.jobs[j.Record.Id] = jobEnded
-				c.tellEnded(w)
-			}
-		}
-	}
-}
-
 // SetFull says whether the disk is too full to ask for more work.
 func (c *Core) SetFull(full bool) { c.full, c.stale = full, c.stale || full != c.full }
 
@@ -281,96 +195,19 @@ func (c *Core) Effects(now time.Duration) Effects {
 	return e
 }
 
-// front lists the queues at the head of each line, and drops those that have emptied.
-func (c *Core) front() (front []*queue) {
-	for key, line := range c.lines {
-		kept, seen := 0, 0
-		for ; seen < len(line) && kept < perLine; seen++ {
-			if q := line[seen]; !q.job.ended && q.waiting() > 0 && !q.direct() && (q.job.chosen || !q.job.picky) {
-				line[kept] = q
-				kept++
-			} else {
-				q.inLine = false
-			}
-		}
-		copy(line[seen-kept:], line[:kept])
-		clear(line[:seen-kept])
-		line = line[seen-kept:]
-		if front, c.lines[key] = append(front, line[:kept]...), line; len(line) == 0 {
-			delete(c.lines, key)
-		}
-	}
-	slices.SortFunc(front, compareQueues)
-	return front[:min(len(front), maxClasses)]
+// SetClock says what the date is at a monotonic time. Reservations, deadlines and bills go by it.
+func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
+
+// advance notes the time, for the steps that are not given it.
+func (c *Core) advance(now time.Duration) {
+	c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow))
 }
 
-func (c *Core) demand(now time.Duration) *wire.Demand {
-	d := &wire.Demand{OffersSeen: c.offersSeen, Declined: c.declined}
-	c.declined, c.fickle = nil, false
-	shut, hold := c.shutOut(now), c.full || c.uncommitted > maxUncommitted || c.recovering()
-	front := c.front()
-	if hold || len(front) == 0 {
-		c.served = now
-		return d
-	}
-	for _, q := range front {
-		j := q.job
-		class := &wire.Class{
-			Id: q.id, Count: int64(q.waiting()), Needs: j.terms.Needs, Seconds: j.seconds, Starved: j.out == 0 && q.reserved == 0,
-			Avoid: wire.RawIDs(q.avoid), Urgency: j.Urgency, Paces: c.listPaces(j),
-			Exclude: wire.RawIDs(append(j.barred(now), shut...)),
-		}
-		c.describeData(q, class)
-		if j.told = j.seconds; j.usesTrust {
-			class.Trust, class.Observed = c.opinions.Ratings(), c.Observed()
-		}
-		c.describeWish(now, q, class)
-		c.restrict(q, class)
-		d.Classes, c.fickle = append(d.Classes, class), c.fickle || len(class.Exclude) > 0 || j.usesTrust
-		if q == j.copies {
-			j.describeCopy(class)
-		}
-	}
-	return d
-}
+func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
 
-// recovering reports whether, after a restart, a worker has yet to say what it holds. That is not sent out again before.
-func (c *Core) recovering() bool {
-	for _, w := range c.workers {
-		if w.recovering {
-			return true
-		}
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
 	}
-	return false
-}
-
-// shutOut lists the workers that could not be reached just now.
-func (c *Core) shutOut(now time.Duration) (ids []peer.ID) {
-	for id, w := range c.workers {
-		if w.shutUntil > now {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
-func (j *Job) barred(now time.Duration) (ids []peer.ID) {
-	for id, b := range j.bars {
-		if b.until > now {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
-// Unserved is the oldest class of demand and for how long no offer has come, if any is waiting.
-func (c *Core) Unserved(now time.Duration) (*wire.Class, time.Duration) {
-	stale, declined, fickle := c.stale, c.declined, c.fickle
-	d := c.demand(now)
-	if c.stale, c.declined, c.fickle = stale, declined, fickle; len(d.Classes) == 0 || d.Classes[0].Within > 0 || d.Classes[0].Wish != nil || d.Classes[0].Needs.Qos == job.Controlled {
-		return nil, 0
-	}
-	return d.Classes[0], now - c.served
+	(*m)[key] = value
 }

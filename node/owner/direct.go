@@ -1,7 +1,6 @@
 package owner
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -48,16 +47,6 @@ func (c *Core) Found(now time.Duration, s *Seek, sites []Site, why string) {
 	s.found(sites, why)
 }
 
-// SetClock says what the date is at a monotonic time. Reservations, deadlines and bills go by it.
-func (c *Core) SetClock(now time.Duration, wall time.Time) { c.epoch = wall.Round(0).Add(-now) }
-
-// advance notes the time, for the steps that are not given it.
-func (c *Core) advance(now time.Duration) {
-	c.lastNow, c.lastWall = now, c.lastWall.Add(max(0, now-c.lastNow))
-}
-
-func (c *Core) wall(now time.Duration) time.Time { return c.epoch.Add(now) }
-
 // wantSite is want for a worker of which more is known.
 func (c *Core) wantSite(s Site) *worker {
 	w := c.want(s.Contact)
@@ -87,26 +76,3 @@ func (c *Core) dispatch(now time.Duration) {
 	}
 	c.advanceGangs(now)
 }
-
-// answered takes what a worker says of starts, reservations and gangs, after its results.
-func (c *Core) answered(now time.Duration, wall time.Time, w *worker, msg *wire.FromWorker) {
-	for _, id := range slices.Concat(msg.Holding.GetStarted(), msg.Started) {
-		if t := w.try(id); t != nil && t.since == 0 {
-			t.since = now
-			c.watch(t.job)
-		}
-	}
-	if msg.Tariff != nil && msg.Tariff.Valid() {
-		w.tariff, w.cpus = msg.Tariff, msg.Cpus
-	}
-	c.cosigned(w, msg.Contracts)
-	for _, answer := range msg.Reserved {
-		c.reserved(w.id, answer)
-	}
-	for _, turn := range msg.Mustered {
-		c.mustered(now, wall, w, turn)
-	}
-}
-
-// tell has a line shown to the job's user.
-func (j *Job) tell(format string, args ...any) { j.notice(fmt.Sprintf(format, args...)) }

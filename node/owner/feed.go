@@ -80,8 +80,6 @@ func (j *Job) hold(retractable bool) {
 	j.fresh, j.Record.Done = 0, j.Record.Tasks
 }
 
-func (j *Job) awaitsTasks() bool { return j.expecting }
-
 // Feed has tasks of a step wait for workers. Unless more are expected, the job ends once they have results.
 // It reports false, and takes none, if the job has ended.
 func (c *Core) Feed(wall time.Time, id string, tasks []*Fed, expecting bool) bool {
@@ -162,7 +160,7 @@ func (c *Core) screen(wall time.Time, from peer.ID, msg *wire.FromWorker) {
 }
 
 // fed is told of each task that has its final result.
-func (c *Core) fed(_ time.Time, j *Job, t *task, result *wire.Result) {
+func (c *Core) fed(j *Job, t *task, result *wire.Result) {
 	f := j.feeding[t.position]
 	if f == nil {
 		return

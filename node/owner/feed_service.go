@@ -70,7 +70,7 @@ func (s *Service) Running(ids ...string) []int {
 	s.do(func() {
 		for i, id := range ids {
 			if j := s.core.jobs[id]; j != nil {
-				counts[i] = j.running + j.awaiting()
+				counts[i] = j.running + j.unchecked
 			}
 		}
 	})

@@ -244,17 +244,9 @@ func (c *Core) disband(j *Job, pause int, why string) {
 	g.stage, g.ticks, g.crew, g.awaited, g.failed, g.why = resting, pause, nil, nil, false, why
 }
 
-// gangResult holds a result back that is to count only with others, or not at all, and reports whether it did.
+// gangResult holds a result back that is to count only with the rest of its gang, and reports whether it did.
 func (c *Core) gangResult(now time.Duration, wall time.Time, t *try, result *wire.Result) bool {
 	j, g := t.job, t.job.gang
-	if c.bill(t, result); g == nil {
-		for _, other := range t.task.tries {
-			if j.watched && result.Outcome == wire.Outcome_OUTCOME_DONE {
-				c.payOff(other)
-			}
-		}
-		return c.outlived(t, result)
-	}
 	if g.releasing || !result.Ran() {
 		return false
 	}

@@ -3,7 +3,6 @@ package owner
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -69,13 +68,6 @@ type rescue struct {
 // the output patterns with the given indexes still come to the owner. Call it before the job is added.
 func (j *Job) KeepOutputs(except ...int32) {
 	j.terms.Handling = &wire.Handling{KeepOutputs: true, Except: except}
-}
-
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
 }
 
 // weigh notes where the inputs are of a task that has begun to wait.
@@ -239,7 +231,7 @@ func (c *Core) noteKeeper(job string, contact *wire.Contact) bool {
 }
 
 // noteFiles takes what a result says of files, and reports whether it has dealt with the try.
-func (c *Core) noteFiles(_ time.Duration, t *try, result *wire.Result) bool {
+func (c *Core) noteFiles(t *try, result *wire.Result) bool {
 	if result.Outcome != wire.Outcome_OUTCOME_RETURNED || len(result.Whereabouts.GetLost()) == 0 {
 		return false
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -176,34 +175,6 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 	return j, j.formGang()
 }
 
-// pin reports whether a result ran in the job's image. The first that ran in any decides which that is.
-func (j *Job) pin(r *wire.Result) bool {
-	if j.image == "" || !r.Ran() {
-		return true
-	}
-	if !j.pinned && job.CheckImage(r.Image) == nil && sameImage(j.image, r.Image) {
-		j.image, j.pinned = r.Image, true
-	}
-	return j.pinned && j.image == r.Image
-}
-
-// sameImage reports whether pinned can be what a worker found under the name asked for. A worker must not be able to
-// point the job's other tasks at an image of its own choosing.
-func sameImage(asked, pinned string) bool {
-	repository := func(name string) string {
-		name, _, _ = strings.Cut(name, "@")
-		if colon := strings.LastIndex(name, ":"); colon > strings.LastIndex(name, "/") {
-			name = name[:colon]
-		}
-		return strings.TrimPrefix(strings.TrimPrefix(name, "docker.io/"), "library/")
-	}
-	_, digest, byDigest := strings.Cut(asked, "@")
-	if byDigest {
-		return strings.HasSuffix(pinned, "@"+digest)
-	}
-	return repository(asked) == repository(pinned)
-}
-
 // Counts reports whether a stored result is its task's last word. A success stands for good, and a failure until a retry.
 func Counts(job *wire.JobRecord, r *wire.TaskRecord) bool {
 	return r.GetFinal() && (r.Result.Outcome == wire.Outcome_OUTCOME_DONE || r.Result.Attempt.Round == job.Round)
@@ -245,9 +216,9 @@ const maxAvoid = 3
 
 func (j *Job) enqueue(t *task) *queue {
 	avoid := slices.Compact(slices.Sorted(slices.Values(t.failedOn[max(0, len(t.failedOn)-maxAvoid):])))
-	at := slices.IndexFunc(j.queues, func(q *queue) bool { return slices.Equal(q.avoid, avoid) && q.kind == t.kind() })
+	at := slices.IndexFunc(j.queues, func(q *queue) bool { return slices.Equal(q.avoid, avoid) && q.kind == t.next })
 	if at < 0 {
-		at, j.queues = len(j.queues), append(j.queues, &queue{job: j, avoid: avoid, kind: t.kind()})
+		at, j.queues = len(j.queues), append(j.queues, &queue{job: j, avoid: avoid, kind: t.next})
 	}
 	q := j.queues[at]
 	place, _ := slices.BinarySearch(q.ready, t.position)
@@ -300,3 +271,21 @@ func (j *Job) wireTask(position, attempt int32) *wire.Task {
 	t := j.specOf(position).Task(int(position), j.Record.Id, int(attempt))
 	return j.dress(&wire.Task{Position: position, Attempt: attempt, Argv: raw(t.Argv), Env: raw(append(t.Env, j.gang.place(j, position)...)), Inputs: j.own[position], Outputs: t.Outputs, Image: j.image})
 }
+
+// maxNotices bounds those of a job.
+const maxNotices = 100
+
+// notice gives the job's user a notice, once. It returns the notice if it was new.
+func (j *Job) notice(notice string) string {
+	if len(j.Record.Notices) >= maxNotices {
+		notice = "there is more to tell; see 'peergrid trust' and 'peergrid tasks', and fetch the results again once the job has ended"
+	}
+	if slices.Contains(j.Record.Notices, notice) {
+		return ""
+	}
+	j.Record.Notices = append(j.Record.Notices, notice)
+	return notice
+}
+
+// tell has a line shown to the job's user.
+func (j *Job) tell(format string, args ...any) { j.notice(fmt.Sprintf(format, args...)) }

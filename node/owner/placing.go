@@ -61,17 +61,6 @@ func (s *Service) Seen(workers []peer.ID) []*wire.Record {
 	return records
 }
 
-// billOps stores a commit's accounts, and what has been seen of their workers.
-func billOps(c *Commit) (ops []store.Op) {
-	for _, a := range c.Accounts {
-		ops = append(ops, ledger.BillOp(a))
-	}
-	for _, o := range c.Observed {
-		ops = append(ops, store.Op{Key: seenKey + string(o.Node), Value: wire.Marshal(o)})
-	}
-	return ops
-}
-
 // placeLocked stores the reservations and starts the searches, as the core has decided.
 func (s *Service) placeLocked(e Effects) {
 	s.core.SetClock(s.now(), time.Now())
@@ -161,21 +150,4 @@ func (s *Service) CheckPlace(spec *job.Spec) error {
 		}
 	}
 	return &BadJobError{fmt.Errorf("there is no reservation %q on the node that holds the job: see `peergrid reserve list`", spec.Reservation)}
-}
-
-// hindrances says what keeps a job waiting, other than the lack of a worker that matches.
-func (c *Core) hindrances(now time.Duration, j *Job) (reasons []string) {
-	switch r := j.inside; {
-	case j.gang != nil && j.gang.why != "":
-		return []string{"the gang has not started: " + j.gang.why}
-	case r != nil && r.With == nil:
-		return []string{"all, since reservation " + r.Id + " is " + r.Notice}
-	case r != nil && c.wall(now).UnixNano() < r.FromUnixNano:
-		return []string{"all, until reservation " + r.Id + " begins at " + time.Unix(0, r.FromUnixNano).Format(time.DateTime)}
-	case len(j.passed) > 0 && r == nil:
-		return []string{fmt.Sprintf("%d, for the job's --optimize or --budget", len(j.passed))}
-	case r == nil && j.Spec.QoS == job.Controlled && j.queues[0].waiting() > 0:
-		return []string{"any in a grid where controlled and guaranteed work already holds three quarters of the cores"}
-	}
-	return nil
 }

@@ -81,15 +81,6 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 	}
 }
 
-// inImage reports whether a result ran in the job's image. A guest has no say in which that is.
-func (c *Core) inImage(t *try, result *wire.Result) bool {
-	if j := t.job; j.image != "" && !j.pinned && c.isGuest(t.worker.id) {
-		result.Image = ""
-		return true
-	}
-	return t.job.pin(result)
-}
-
 func (w *worker) try(id *wire.Attempt) *try {
 	if t := w.tries[keyOf(id)]; t != nil && t.id.Round == id.Round {
 		return t
@@ -113,14 +104,22 @@ func (c *Core) Fetched(now time.Duration, wall time.Time, d *Delivery, err error
 }
 
 func (c *Core) result(now time.Duration, wall time.Time, t *try, result *wire.Result) {
-	if c.noteFiles(now, t, result) || c.gangResult(now, wall, t, result) {
+	j, w := t.job, t.worker
+	if c.noteFiles(t, result) {
 		return
 	}
-	j, w := t.job, t.worker
+	if c.bill(t, result); j.gang != nil && c.gangResult(now, wall, t, result) || c.outlived(t, result) {
+		return
+	}
 	switch result.Outcome {
 	case wire.Outcome_OUTCOME_DONE:
 		t.start(wall)
 		delete(j.bars, w.id)
+		for _, other := range t.task.tries {
+			if j.watched {
+				c.payOff(other)
+			}
+		}
 		c.opinions.Observe(w.id, w.name, trust.Evidence{Good: 1})
 		// Only now is it known that the task could succeed, and so that those failures say something of their workers.
 		// A guest's word is not enough for that.
@@ -232,7 +231,7 @@ func (c *Core) store(r *wire.TaskRecord) {
 // finish settles a task whose final result has been stored, and that no worker has.
 func (c *Core) finish(wall time.Time, j *Job, task *task, result *wire.Result) {
 	j.settle(task.position, result.Outcome)
-	c.fed(wall, j, task, result)
+	c.fed(j, task, result)
 	c.endIfDone(wall, j)
 }
 
@@ -249,5 +248,25 @@ func (c *Core) stopOthers(t *try) {
 func (c *Core) retire(t *task) {
 	if t.checkpoint != nil {
 		c.commit.Retired, t.checkpoint = append(c.commit.Retired, t.checkpoint.Shelf), nil
+	}
+}
+
+// answered takes what a worker says of starts, reservations and gangs, after its results.
+func (c *Core) answered(now time.Duration, wall time.Time, w *worker, msg *wire.FromWorker) {
+	for _, id := range slices.Concat(msg.Holding.GetStarted(), msg.Started) {
+		if t := w.try(id); t != nil && t.since == 0 {
+			t.since = now
+			c.watch(t.job)
+		}
+	}
+	if msg.Tariff != nil && msg.Tariff.Valid() {
+		w.tariff, w.cpus = msg.Tariff, msg.Cpus
+	}
+	c.cosigned(w, msg.Contracts)
+	for _, answer := range msg.Reserved {
+		c.reserved(w.id, answer)
+	}
+	for _, turn := range msg.Mustered {
+		c.mustered(now, wall, w, turn)
 	}
 }

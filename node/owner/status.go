@@ -3,6 +3,7 @@ package owner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -57,7 +58,7 @@ func (s *Service) Status(id string) (status Status, err error) {
 				return
 			}
 		} else {
-			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running+j.awaiting()
+			err, status.JobRecord, status.Running = nil, proto.CloneOf(j.Record), j.running+j.unchecked
 			status.FinishedUnixNano, status.Cancelled, status.Remaining = 0, false, j.remaining(s.now())
 		}
 		status.Changed = s.changedLocked(id)
@@ -81,22 +82,6 @@ func (s *Service) Await(ctx context.Context, status Status) error {
 		return ctx.Err()
 	case <-s.ctx.Done():
 		return ErrStopping
-	}
-}
-
-// Cancel ends a job, and returns once that is on disk.
-func (s *Service) Cancel(ctx context.Context, id string) (Status, error) {
-	s.editing.Lock()
-	defer s.editing.Unlock()
-	s.do(func() { s.core.Cancel(time.Now(), id) })
-	for {
-		status, err := s.Status(id)
-		if err == nil && !status.Ended() {
-			err = s.Await(ctx, status)
-		}
-		if err != nil || status.Ended() {
-			return status, err
-		}
 	}
 }
 
@@ -197,4 +182,21 @@ func (s *Service) Setbacks(id string) (reasons []string) {
 		}
 	})
 	return reasons
+}
+
+// hindrances says what keeps a job waiting, other than the lack of a worker that matches.
+func (c *Core) hindrances(now time.Duration, j *Job) (reasons []string) {
+	switch r := j.inside; {
+	case j.gang != nil && j.gang.why != "":
+		return []string{"the gang has not started: " + j.gang.why}
+	case r != nil && r.With == nil:
+		return []string{"all, since reservation " + r.Id + " is " + r.Notice}
+	case r != nil && c.wall(now).UnixNano() < r.FromUnixNano:
+		return []string{"all, until reservation " + r.Id + " begins at " + time.Unix(0, r.FromUnixNano).Format(time.DateTime)}
+	case len(j.passed) > 0 && r == nil:
+		return []string{fmt.Sprintf("%d, for the job's --optimize or --budget", len(j.passed))}
+	case r == nil && j.Spec.QoS == job.Controlled && j.queues[0].waiting() > 0:
+		return []string{"any in a grid where controlled and guaranteed work already holds three quarters of the cores"}
+	}
+	return nil
 }

@@ -1,11 +1,8 @@
 package owner
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"strings"
 	"time"
@@ -15,7 +12,6 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/ledger"
 	"github.com/peergrid/peergrid/overlay"
 )
@@ -146,12 +142,7 @@ func (s *Service) restore() error {
 
 // Body reads what was submitted.
 func (s *Service) Body(record *wire.JobRecord) (*wire.JobBody, error) {
-	r, err := s.shelf(record.Id).Open(record.Body)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	data, err := io.ReadAll(r)
+	data, err := s.shelf(record.Id).Read(record.Body)
 	body := new(wire.JobBody)
 	return body, errors.Join(err, proto.Unmarshal(data, body))
 }
@@ -190,71 +181,13 @@ func (s *Service) purge(id string) error {
 	return s.db.Write(store.Op{Key: trashKey + id})
 }
 
-// ErrNotEnded refuses what can only be done to a job that has ended.
-var ErrNotEnded = errors.New("the job has not ended: wait for it or cancel it first")
-
-// ended reads the record of a job that has ended, or that a keeper owns.
-func (s *Service) ended(id string) (*wire.JobRecord, error) {
-	status, err := s.Status(id)
-	if err == nil && !status.Ended() && status.Keeper == nil {
-		err = ErrNotEnded
+// billOps stores a commit's accounts, and what has been seen of their workers.
+func billOps(c *Commit) (ops []store.Op) {
+	for _, a := range c.Accounts {
+		ops = append(ops, ledger.BillOp(a))
 	}
-	return status.JobRecord, err
-}
-
-// Remove deletes a job that has ended.
-func (s *Service) Remove(id string) error {
-	s.editing.Lock()
-	defer s.editing.Unlock()
-	if _, err := s.ended(id); err != nil {
-		return err
+	for _, o := range c.Observed {
+		ops = append(ops, store.Op{Key: seenKey + string(o.Node), Value: wire.Marshal(o)})
 	}
-	if err := s.db.Write(store.Op{Key: jobKey(id)}, store.Op{Key: trashKey + id, Value: []byte{}}); err != nil {
-		return err
-	}
-	return s.purge(id)
-}
-
-// ErrSecretsGone refuses to retry a job that had secrets.
-var ErrSecretsGone = errors.New("the job's secrets were deleted when it ended: submit it again")
-
-// ChangeLimits applies a JSON object with the limits to change, and gives them all in JSON.
-func ChangeLimits(limits job.Limits, changes []byte) ([]byte, error) {
-	decoder := json.NewDecoder(bytes.NewReader(changes))
-	decoder.DisallowUnknownFields()
-	if err := errors.Join(decoder.Decode(&limits), limits.Validate()); err != nil {
-		return nil, &BadJobError{err}
-	}
-	return json.Marshal(limits)
-}
-
-// Retry runs again the tasks of an ended job that did not succeed. Limits is a JSON object with those to change.
-func (s *Service) Retry(id string, limits []byte) error {
-	s.editing.Lock()
-	defer s.editing.Unlock()
-	record, err := s.ended(id)
-	if err != nil || record.Done == record.Tasks {
-		return err
-	}
-	if record.Secrets {
-		return ErrSecretsGone
-	}
-	if len(limits) > 0 {
-		spec, err := s.Spec(record)
-		if err != nil {
-			return err
-		}
-		if record.Limits, err = ChangeLimits(spec.Limits, limits); err != nil {
-			return err
-		}
-	}
-	record.Round, record.FinishedUnixNano, record.Cancelled = record.Round+1, 0, false
-	j, err := s.load(record)
-	if err == nil {
-		err = s.announce(record, s.db.Write(recordOp(record)))
-	}
-	if err == nil {
-		s.do(func() { s.core.Add(time.Now(), j) })
-	}
-	return err
+	return ops
 }

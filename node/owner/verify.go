@@ -33,9 +33,6 @@ type auditor struct {
 	met      map[peer.ID]*acquaintance
 	// lastOffer is the allocation whose tasks are being chosen.
 	lastOffer uint64
-	// The time as last given, for the hooks that get none.
-	lastNow  time.Duration
-	lastWall time.Time
 	// convicted is called when a job ends in which a worker was caught.
 	convicted func()
 }
@@ -97,7 +94,8 @@ type taskChecks struct {
 	first     *account
 	unchecked bool
 	want      trust.Rank
-	next      queueKind
+	// next is the kind of queue that the task is to wait in.
+	next queueKind
 	// parties counts the votes whose accounts know of a dispute.
 	parties int
 	// savers are the guests whose checkpoints the present run rests on, and ran the workers that may remember an attempt.
@@ -114,14 +112,8 @@ type queueKind struct {
 	novice bool
 }
 
-// kind is that of the queue that the task is to wait in.
-func (t *task) kind() queueKind { return t.next }
-
 // checking reports whether the task has a result that is not yet believed.
 func (t *task) checking() bool { return len(t.votes) > 0 }
-
-// awaiting counts the results that wait for the checks of their workers.
-func (j *Job) awaiting() int { return j.unchecked }
 
 // sealed reports whether an attempt's output must not be shown before it has been checked.
 func (t *try) sealed() bool {
@@ -138,7 +130,7 @@ func (c *Core) startChecks(wall time.Time, j *Job) {
 }
 
 // audited reports whether a job whose tasks all have results may end. A task has none while it waits for a check.
-func (c *Core) audited(_ time.Time, j *Job) bool {
+func (c *Core) audited(j *Job) bool {
 	c.takeRestored(j)
 	return j.Record.Done+j.Record.Failed == j.Record.Tasks
 }

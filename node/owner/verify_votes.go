@@ -241,21 +241,6 @@ func (c *Core) irreproducible(j *Job, t *task, won vote, verdict trust.Verdict) 
 	return result, notice
 }
 
-// maxNotices bounds those of a job.
-const maxNotices = 100
-
-// notice gives the job's user a notice, once. It returns the notice if it was new.
-func (j *Job) notice(notice string) string {
-	if len(j.Record.Notices) >= maxNotices {
-		notice = "there is more to tell; see 'peergrid trust' and 'peergrid tasks', and fetch the results again once the job has ended"
-	}
-	if slices.Contains(j.Record.Notices, notice) {
-		return ""
-	}
-	j.Record.Notices = append(j.Record.Notices, notice)
-	return notice
-}
-
 // accept makes a vote the task's final result.
 func (c *Core) accept(j *Job, t *task, v vote, check *wire.Check) {
 	attempts := t.votes[0].result.Attempt.Number

@@ -256,7 +256,7 @@ func (c *container) usage(memoryLimit int64) usage {
 	return usage{}
 }
 
-func (c *container) addUnlinked(sum *tally) {
+func (c *container) addUnlinked(sum *Tally) {
 	if pid := c.pid.Load(); pid != 0 {
 		tree{root: int(pid)}.addUnlinked(sum)
 	}

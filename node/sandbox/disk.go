@@ -17,9 +17,9 @@ type diskWatch struct {
 	timer *time.Timer
 }
 
-// A tally adds up files, each once.
-type tally struct {
-	bytes int64
+// A Tally adds up files, each once.
+type Tally struct {
+	Bytes int64
 	seen  map[[2]uint64]bool // by device and inode
 }
 
@@ -44,36 +44,29 @@ func (d *diskWatch) look(s subject) (over bool) {
 		return false
 	}
 	began := time.Now()
-	var sum tally
+	var sum Tally
 	sum.addTree(d.work)
 	for _, part := range scratchParts {
 		sum.addTree(d.scratch.path(part))
 	}
-	if t, ok := s.(interface{ addUnlinked(*tally) }); ok {
+	if t, ok := s.(interface{ addUnlinked(*Tally) }); ok {
 		t.addUnlinked(&sum)
 	}
 	d.timer.Reset(max(usualLook, 20*time.Since(began)))
-	return sum.bytes > d.limit
+	return sum.Bytes > d.limit
 }
 
-// finish stops watching. With lastLook, it reports whether the task left too much behind.
-func (d *diskWatch) finish(lastLook bool) (over bool) {
+func (d *diskWatch) finish() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.limit == 0 {
-		return false
+	if d.limit > 0 {
+		d.limit = 0
+		d.timer.Stop()
 	}
-	d.timer.Stop()
-	var sum tally
-	if lastLook && !plainlyEmpty(d.work) {
-		sum.addTree(d.work)
-	}
-	over, d.limit = sum.bytes > d.limit, 0
-	return over
 }
 
 // addTree never leaves dir, whatever the task renames meanwhile.
-func (t *tally) addTree(dir string) {
+func (t *Tally) addTree(dir string) {
 	root, err := os.OpenRoot(dir)
 	if os.IsPermission(err) && os.Chmod(dir, scratchMode) == nil {
 		root, err = os.OpenRoot(dir)
@@ -84,7 +77,7 @@ func (t *tally) addTree(dir string) {
 }
 
 // addDir closes dir.
-func (t *tally) addDir(dir *os.Root) {
+func (t *Tally) addDir(dir *os.Root) {
 	defer dir.Close()
 	list, err := dir.Open(".")
 	if err != nil {
@@ -99,7 +92,7 @@ func (t *tally) addDir(dir *os.Root) {
 			if err != nil {
 				continue
 			}
-			if t.add(info); !info.IsDir() {
+			if t.Add(info); !info.IsDir() {
 				continue
 			}
 			if info.Mode()&0o500 != 0o500 { // or the task could keep files from being counted

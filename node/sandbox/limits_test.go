@@ -51,7 +51,6 @@ func testDisk(t *testing.T, f *fixture) {
 		}
 	}
 	check("a", f.act("write", "4", "big"), Exited)
-	check("a", f.act("write", "24", "big"), OutOfDisk) // and ends before any look
 	must(t, os.Remove(f.job+"/a/big"))
 	check("a", f.act("write-and-wait", "12", "half"), OutOfDisk)
 	f.needsProcesses()

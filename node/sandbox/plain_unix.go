@@ -81,19 +81,21 @@ func (g *group) close() {
 	_, _ = g.guard.Wait()
 }
 
-// add counts the blocks that a file holds.
-func (t *tally) add(info fs.FileInfo) {
+// Add counts the blocks that a file holds.
+func (t *Tally) Add(info fs.FileInfo) {
 	stat := info.Sys().(*syscall.Stat_t)
+	id := [2]uint64{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on some systems.
+	// Its other names may have been deleted since.
+	if t.seen[id] {
+		return
+	}
 	if stat.Nlink != 1 && !info.IsDir() {
-		id := [2]uint64{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on some systems.
-		if t.seen[id] {
-			return
-		} else if t.seen == nil {
+		if t.seen == nil {
 			t.seen = map[[2]uint64]bool{}
 		}
 		t.seen[id] = true
 	}
-	t.bytes += max(leastFileSize, stat.Blocks*512)
+	t.Bytes += max(leastFileSize, stat.Blocks*512)
 }
 
 // ownGroupAttr keeps a process from the signals of the node's terminal.

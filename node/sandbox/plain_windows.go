@@ -60,7 +60,8 @@ func (g *group) kill() { _ = windows.TerminateJobObject(g.job, 137) }
 
 func (g *group) close() { _ = windows.CloseHandle(g.job) }
 
-func (t *tally) add(info fs.FileInfo) { t.bytes += max(leastFileSize, info.Size()) }
+// Add counts a file.
+func (t *Tally) Add(info fs.FileInfo) { t.Bytes += max(leastFileSize, info.Size()) }
 
 func ownGroupAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}

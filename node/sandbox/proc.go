@@ -116,13 +116,13 @@ func (t tree) warn() {
 }
 
 // addUnlinked counts the files that are open and have no name, as temporary files often are.
-func (t tree) addUnlinked(sum *tally) {
+func (t tree) addUnlinked(sum *Tally) {
 	for _, p := range t.processes() {
 		fds, _ := os.ReadDir(procPath(p.pid, "fd"))
 		for _, fd := range fds {
 			info, err := os.Stat(procPath(p.pid, "fd/"+fd.Name()))
 			if err == nil && info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 0 {
-				sum.add(info)
+				sum.Add(info)
 			}
 		}
 	}

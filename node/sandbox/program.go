@@ -41,12 +41,17 @@ func programsIn(dirs []string, share string) []string {
 	return slices.Compact(names)
 }
 
-// environ is a task's whole environment. Of two values for one name, the later counts.
+// environ is a task's whole environment.
 func environ(home, tmp string, extra ...[]string) []string {
 	env := append(systemEnv(tmp), "PATH="+defaultPath(), "HOME="+home, "TMPDIR="+tmp)
 	for _, list := range extra {
 		env = append(env, list...)
 	}
+	return lastValues(env)
+}
+
+// lastValues keeps the later of two values for one name.
+func lastValues(env []string) []string {
 	seen := make(map[string]bool, len(env))
 	slices.Reverse(env)
 	env = slices.DeleteFunc(env, func(entry string) bool {

@@ -140,6 +140,7 @@ type Task struct {
 	// Processes limits the processes and threads that exist at one time.
 	Processes int
 	// Disk limits the bytes in the working directory, inputs too, and the temporary directories.
+	// It is looked at only now and then, so whoever collects the files is to Tally them.
 	Disk int64
 	// Output limits the bytes of stdout and stderr together. The writers get exactly that many.
 	Output int64

@@ -34,7 +34,7 @@ func (*cgroup) limitsCPU() bool    { return false }
 func (*cgroup) breach() Cause      { return Exited }
 func (*cgroup) remove()            {}
 
-func (tree) addUnlinked(*tally) {}
+func (tree) addUnlinked(*Tally) {}
 
 // processes lists parents before their children.
 func (t tree) processes() []*process.Process {

@@ -86,7 +86,8 @@ func (c *wasiCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error
 		exit.CPU = w.cpuSeen()
 		return exit, false, context.Cause(ctx)
 	}
-	return exit, err == nil && emptyDir(c.scratch.path("tmp")) == nil, err
+	tmp := c.scratch.path("tmp")
+	return exit, err == nil && (plainlyEmpty(tmp) || emptyDir(tmp) == nil), err
 }
 
 func (c *wasiCell) close() {

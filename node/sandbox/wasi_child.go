@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
@@ -31,10 +33,14 @@ type wasiHost struct {
 	// source is the last module, which compiled is made from, and next is room to read another.
 	source, next *bytes.Buffer
 	compiled     wazero.CompiledModule
+	// config has the last task's environment, env.
+	config wazero.ModuleConfig
+	env    []string
 }
 
 func serveWASI() error {
 	ctx := context.Background()
+	debug.SetGCPercent(400) // The heap is small, and a module's memory lies outside it.
 	dec, enc := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
 	h := wasiHost{source: new(bytes.Buffer), next: new(bytes.Buffer)}
 	if err := dec.Decode(&h.wasiSetup); err != nil {
@@ -127,13 +133,7 @@ func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.W
 	}
 	memory := &linearMemory{limit: uint64(req.Memory)}
 	defer func() { unreserve(memory.reserved) }()
-	config := wazero.NewModuleConfig().WithName("").WithStartFunctions().WithArgs(req.Argv...).WithFSConfig(mounts).
-		WithStdout(stdout).WithStderr(stderr).WithRandSource(rand.Reader).
-		WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithOsyield(runtime.Gosched)
-	for _, entry := range append(env, req.Env...) {
-		key, value, _ := strings.Cut(entry, "=")
-		config = config.WithEnv(key, value)
-	}
+	config := h.configure(append(env, req.Env...)).WithArgs(req.Argv...).WithFSConfig(mounts).WithStdout(stdout).WithStderr(stderr)
 	before := ownCPU()
 	exit := h.execute(experimental.WithMemoryAllocator(ctx, memory), config, name)
 	if memory.refused {
@@ -141,6 +141,23 @@ func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.W
 	}
 	exit.CPU, exit.PeakMemory = ownCPU()-before, int64(memory.size)
 	return exit, nil
+}
+
+// configure sets only the variables that differ from the last task's, since wazero copies all of them for each.
+func (h *wasiHost) configure(env []string) wazero.ModuleConfig {
+	nameOf := func(entry string) string { name, _, _ := strings.Cut(entry, "="); return name }
+	if env = lastValues(env); !slices.EqualFunc(env, h.env, func(a, b string) bool { return nameOf(a) == nameOf(b) }) {
+		h.env, h.config = nil, wazero.NewModuleConfig().WithName("").WithStartFunctions().WithRandSource(rand.Reader).
+			WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithOsyield(runtime.Gosched)
+	}
+	for i, entry := range env {
+		if h.env == nil || entry != h.env[i] {
+			name, value, _ := strings.Cut(entry, "=")
+			h.config = h.config.WithEnv(name, value)
+		}
+	}
+	h.env = env
+	return h.config
 }
 
 func (h *wasiHost) execute(ctx context.Context, config wazero.ModuleConfig, name string) Exit {

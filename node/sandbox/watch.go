@@ -234,7 +234,7 @@ func (w *watch) cpuSeen() time.Duration {
 
 // finish ends the watch, and corrects what the cell returned if a limit was the reason.
 func (w *watch) finish(exit Exit, err error) (Exit, error) {
-	full := w.disk.finish(err == nil)
+	w.disk.finish()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.subject != nil {
@@ -244,8 +244,6 @@ func (w *watch) finish(exit Exit, err error) (Exit, error) {
 	}
 	if cause := w.group.breach(); cause != Exited {
 		w.stopLocked(overLimit(cause, w.limits))
-	} else if full {
-		w.stopLocked(overLimit(OutOfDisk, w.limits))
 	}
 	w.group.remove()
 	if w.verdict != nil && (err == nil || errors.Is(err, errOverLimit)) {

@@ -6,8 +6,6 @@ package worker
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -16,7 +14,6 @@ import (
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/sched"
 )
 
@@ -57,6 +54,8 @@ type Job struct {
 	contract *wire.Contract
 	// frozen is since when its running tasks have been suspended; 0 if they are not.
 	frozen time.Duration
+	// current says that its owner has sent the terms on the present link, and so will say when it ends.
+	current bool
 	// active counts its attempts that are queued or running, and idle is since when that has been 0.
 	active int
 	idle   time.Duration
@@ -216,7 +215,8 @@ func (c *Core) owner(contact *wire.Contact) *owner {
 // Connected opens a link from an owner, and returns all that is held for it. The results follow in the next report.
 func (c *Core) Connected(contact *wire.Contact) *wire.Holding {
 	o := c.owner(contact)
-	o.connected, o.news, o.answers = true, nil, nil
+	c.Disconnected(contact.Peer())
+	o.connected = true
 	holding := &wire.Holding{Name: c.ad.Name, Sandbox: c.ad.Sandbox, Reservations: c.reservationsOf(o), Tariff: c.ad.Tariff, Cpus: c.ad.Lends.Cpus}
 	for _, key := range slices.SortedFunc(maps.Keys(o.attempts), func(a, b attemptKey) int {
 		return cmp.Or(cmp.Compare(a.job, b.job), cmp.Compare(a.round, b.round), cmp.Compare(a.task, b.task), cmp.Compare(a.number, b.number))
@@ -239,52 +239,9 @@ func (c *Core) Disconnected(id peer.ID) {
 	if o := c.owners[id]; o != nil {
 		o.connected, o.news, o.answers = false, nil, nil
 	}
-}
-
-// Receive takes a message from a connected owner. An error means that the owner is misbehaving.
-func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) error {
-	o := c.owners[from]
-	if msg.Contact.Peer() == from {
-		o.contact = msg.Contact
+	for _, j := range c.jobs {
+		j.current = j.current && j.key.owner != id
 	}
-	for _, id := range msg.Settled {
-		if a := o.attempts[keyOf(id)]; a != nil {
-			c.drop(now, a)
-		}
-	}
-	for _, id := range msg.Ended {
-		for key, a := range o.attempts {
-			if key.job == id {
-				c.drop(now, a)
-			}
-		}
-		c.closeJobs(func(j *Job) bool { return j.key.owner == from && j.key.id == id })
-	}
-	for _, id := range msg.Release {
-		c.unreserve(now, c.reservation(o, id), "")
-	}
-	for _, ask := range msg.Reserve {
-		refusal := c.reserve(now, o, ask)
-		o.reply().Reserved = append(o.reply().Reserved, &wire.Reserved{Id: ask.Id, Refusal: refusal})
-	}
-	for _, order := range msg.Launch {
-		c.launch(now, o, order)
-	}
-	for _, turn := range msg.RollCall {
-		o.reply().Mustered = append(o.reply().Mustered, turn)
-	}
-	for _, terms := range msg.Terms {
-		if err := c.learn(now, from, terms); err != nil {
-			return err
-		}
-	}
-	for _, assignment := range msg.Assignments {
-		if err := c.assign(now, o, assignment); err != nil {
-			return err
-		}
-	}
-	c.resolveMusters(now)
-	return nil
 }
 
 func (c *Core) closeJobs(done func(*Job) bool) {
@@ -294,115 +251,6 @@ func (c *Core) closeJobs(done func(*Job) bool) {
 			c.effects.Close = append(c.effects.Close, j)
 		}
 	}
-}
-
-func checkFiles(files []*wire.File) error {
-	for _, f := range files {
-		if err := f.Check(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func checkTask(j *Job, task *wire.Task) error {
-	switch {
-	case len(task.Argv) == 0:
-		return errors.New("it has no command")
-	case j.Terms.Needs.Runtime == discovery.Container:
-		if err := job.CheckImage(task.Image); err != nil {
-			return err
-		}
-	}
-	saved := &wire.Result{Outputs: task.Checkpoint.GetFiles(), Stdout: task.Checkpoint.GetStdout(), Stderr: task.Checkpoint.GetStderr()}
-	return errors.Join(checkFiles(task.Inputs), saved.Check())
-}
-
-func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
-	key := jobKey{from, terms.Job, terms.Round, terms.Part}
-	if c.jobs[key] != nil {
-		return nil
-	}
-	if !wire.ValidJobID(terms.Job) || !terms.Needs.GetResources().Valid() || len(c.jobs) >= maxHeld {
-		return errors.New("bad terms")
-	}
-	query, err := c.queries.Compile(terms.Needs)
-	if err == nil && terms.Checkpoint != "" {
-		err = job.CheckCheckpoint(terms.Checkpoint)
-	}
-	if slices.ContainsFunc(terms.Secrets, func(f *wire.File) bool { return f.Blob == nil || !f.Blob.Carried() }) {
-		err = errors.New("a secret lacks its content")
-	}
-	if err = errors.Join(err, checkFiles(terms.Inputs), checkFiles(terms.Secrets)); err == nil {
-		c.jobs[key] = &Job{key: key, Terms: terms, query: query, need: terms.Needs.Resources.Amount(), idle: now}
-	}
-	return err
-}
-
-// admit sets a batch's terms from what it came under: an allocation, a reservation or a muster. It says what is wrong with that, if anything.
-func (c *Core) admit(now time.Duration, o *owner, b *Batch, as *wire.Assignment) string {
-	qos := b.Job.Terms.Needs.Qos
-	b.seconds, b.period = seconds(as.Seconds, wire.MaxAhead).Seconds(), time.Minute
-	if as.Muster != nil {
-		b.firm, b.evicts = qos != "", qos == job.Guaranteed
-		c.enlist(o, b, as.Muster)
-		return ""
-	}
-	if as.Reservation != "" {
-		if b.inside = c.reservation(o, as.Reservation); b.inside == nil || !b.Job.need.Fits(b.inside.need) {
-			return "it has no such reservation, or the tasks exceed it"
-		}
-		return ""
-	}
-	var allocation wire.Allocation
-	by, err := as.Allocation.Open(&allocation)
-	_, used := c.used[allocation.Id]
-	c.used[allocation.Id], c.seen = now, append(c.seen, allocation.Id)
-	b.seconds, b.period = allocation.Seconds, max(seconds(allocation.PeriodSeconds, time.Minute), 100*time.Millisecond)
-	switch b.firm, b.evicts = allocation.Firm, allocation.Evicts; {
-	case err != nil || by != c.super && (by != c.lastSuper || now-c.superSince > superGrace):
-		return "the allocation is not from this worker's super-peer"
-	case peer.ID(allocation.Worker) != c.self || peer.ID(allocation.Owner) != o.contact.Peer() || used:
-		return "the allocation is for another worker or owner, or has been used"
-	case len(as.Tasks) > int(allocation.Count) || !b.Job.need.Fits(allocation.Resources.Amount()):
-		return "the tasks exceed the allocation"
-	}
-	return ""
-}
-
-func (c *Core) assign(now time.Duration, o *owner, as *wire.Assignment) error {
-	j := c.jobs[jobKey{o.contact.Peer(), as.Job, as.Round, as.Part}]
-	if j == nil || len(o.attempts)+len(as.Tasks) > maxHeld {
-		return errors.New("tasks without terms, or too many")
-	}
-	b := &Batch{Job: j, Owner: o.contact, Grant: as.Grant, Sources: as.Sources, arrived: now}
-	refusal := cmp.Or(c.admit(now, o, b, as), c.sign(o, b, as.Contract), c.refusal(j))
-	for _, task := range as.Tasks {
-		id := &wire.Attempt{Job: as.Job, Round: as.Round, Task: task.Position, Number: task.Attempt}
-		if err := checkTask(j, task); err != nil {
-			return fmt.Errorf("bad task: %w", err)
-		}
-		if o.attempts[keyOf(id)] == nil {
-			a := &Attempt{ID: id, Task: task, Batch: b, owner: o, since: now}
-			o.attempts[keyOf(id)], b.queued = a, append(b.queued, a)
-			j.active++
-			b.active++
-		}
-	}
-	c.loadChanged = true
-	switch unmet := j.query.Unmet(c.ad); {
-	case refusal != "":
-		c.giveBack(now, b, wire.Outcome_OUTCOME_RETURNED, refusal)
-	case unmet != "":
-		c.giveBack(now, b, wire.Outcome_OUTCOME_UNFIT, "this worker does not meet "+unmet)
-	case b.needsFetch():
-		c.enqueue(b)
-		c.effects.Fetch = append(c.effects.Fetch, b)
-	default:
-		c.enqueue(b)
-		b.deadline = now + b.period
-	}
-	return nil
 }
 
 // Fetched notes that a batch's inputs are here, or why not. A fault is this worker's; any other failure is the network's.

@@ -101,3 +101,17 @@ func TestAFrozenTaskLeavesAfterAsLongAsItHadRun(t *testing.T) {
 		t.Errorf("its owner is told %v", result)
 	}
 }
+
+func TestAJobWhoseEndWasNotHeardOfIsClosed(t *testing.T) {
+	r := newRig()
+	a := r.offer(t, 1, r.super, unchanged)
+	r.Finished(time.Second, a, &wire.Result{Outcome: wire.Outcome_OUTCOME_DONE})
+	if r.Tick(time.Hour); len(r.Effects().Close) > 0 {
+		t.Fatal("a job was closed while its owner could still send tasks without terms")
+	}
+	// The owner restarts as the job ends, and goes on with others.
+	r.Connected(&wire.Contact{Id: []byte(r.owner.ID)})
+	if r.Tick(time.Hour); len(r.Effects().Close) != 1 {
+		t.Error("the job is still open")
+	}
+}

@@ -101,11 +101,3 @@ func (c *Core) launch(now time.Duration, o *owner, order *wire.Launch) {
 	}
 	c.sortQueue()
 }
-
-// seconds reads a length of time that a peer gave.
-func seconds(s float64, most time.Duration) time.Duration {
-	if !(s > 0) {
-		return 0
-	}
-	return time.Duration(min(s, most.Seconds()) * float64(time.Second))
-}

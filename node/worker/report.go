@@ -18,7 +18,7 @@ const (
 	// A result that is not acknowledged within keepAfter is stored. Storing all would cost every task a write,
 	// and one lost to a crash before then is only run again.
 	keepAfter = time.Second
-	// The files of a job whose owner is away are dropped after jobLife.
+	// The files of a job that may have ended while its owner was away are dropped after jobLife.
 	jobLife = 10 * time.Minute
 	// reportBytes is the size at which a report is closed.
 	reportBytes = 4 << 20
@@ -113,10 +113,7 @@ func (c *Core) Tick(now time.Duration) (keep []*Attempt, absent []*wire.Contact)
 		}
 	}
 	maps.DeleteFunc(c.used, func(_ uint64, at time.Duration) bool { return now-at > time.Minute })
-	c.closeJobs(func(j *Job) bool {
-		o := c.owners[j.key.owner]
-		return j.active == 0 && now-j.idle > jobLife && (o == nil || !o.connected)
-	})
+	c.closeJobs(func(j *Job) bool { return j.active == 0 && now-j.idle > jobLife && !j.current })
 	for id, o := range c.owners {
 		for _, a := range o.attempts {
 			switch {

@@ -53,7 +53,7 @@ func runIn(w *workspace, script string, globs ...string) (string, error) {
 	if err := cmd.Run(); err != nil {
 		return "", err
 	}
-	files, err := w.collect(globs, func(r io.Reader, _ int64) (*wire.Blob, error) {
+	files, err := w.collect(globs, 1<<20, func(r io.Reader, _ int64) (*wire.Blob, error) {
 		data, err := io.ReadAll(r)
 		return &wire.Blob{Data: data}, err
 	})
@@ -83,6 +83,22 @@ func TestWorkspaceOutputs(t *testing.T) {
 		_, tasks := errors.AsType[*outputError](err)
 		if got != c.want || (err != nil) != (c.fault != "") || err != nil && (!tasks || !strings.Contains(err.Error(), c.fault)) {
 			t.Errorf("%s: got %q and %v, want %q and %q", c.script, got, err, c.want, c.fault)
+		}
+		w.remove()
+	}
+}
+
+func TestWhatATaskLeavesIsHeldToItsDiskLimit(t *testing.T) {
+	for script, want := range map[string]error{
+		"head -c 2000000 /dev/zero > out":                          errOverDisk,
+		"echo > out; head -c 2000000 /dev/zero > unwanted":         errOverDisk,
+		"dd if=/dev/null of=out bs=1 seek=2000000":                 errOverDisk,
+		"echo > out; dd if=/dev/null of=sparse bs=1 seek=2000000":  nil,
+		"echo > out; head -c 700000 /dev/zero > a; ln a b; ln a c": nil,
+	} {
+		w := filledWorkspace(t, t.TempDir())
+		if _, err := runIn(w, script, "out"); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", script, err, want)
 		}
 		w.remove()
 	}
@@ -132,6 +148,13 @@ func TestAUsedWorkspaceIsAsGoodAsNew(t *testing.T) {
 		}
 		if got := treeOf(t, w.dir); got != want {
 			t.Fatalf("got\n%swant\n%s", got, want)
+		}
+		// Another job is to find nothing of this one's.
+		if _, err = runIn(w, script); err == nil {
+			err = w.empty()
+		}
+		if left, _ := os.ReadDir(w.dir); err != nil || len(left) > 0 {
+			t.Fatalf("emptying left %v: %v", left, err)
 		}
 	})
 }

@@ -2,10 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/peergrid/peergrid/internal/store"
@@ -91,18 +87,4 @@ func (y *yard) close() {
 		}
 	}
 	y.service.cache.end(y.shared)
-}
-
-// removeAll also removes directories that a task made read-only.
-func removeAll(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() {
-			_ = os.Chmod(path, 0o700) // RemoveAll reports what this leaves.
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
 }
