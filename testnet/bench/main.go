@@ -37,6 +37,7 @@ var measures = []measure{
 	{"far", "Tasks of 100 ms, over round trips of 100 ms", farWorkers},
 	{"jobs", "Separate jobs", separateJobs},
 	{"files", "Small files in and out", smallFiles},
+	{"large", "One large file", largeFile},
 	{"flows", "Flows", flows},
 	{"million", "One large job", largeJob},
 	{"idle", "At rest", idle},

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -58,6 +59,36 @@ func smallFiles(g *grid) error {
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// largeFile sets each way that a file travels beside a plain copy that is synced.
+func largeFile(g *grid) error {
+	size := fmt.Sprint(*tasks * 100 << 10)
+	shell := func(name, script string) *contender {
+		return timing(name, func() error {
+			cmd := exec.CommandContext(g.ctx, "sh", "-c", script, "sh", size, *binary, g.nodes[0].Dir)
+			cmd.Dir = g.work
+			_, err := output(cmd)
+			return err
+		})
+	}
+	if _, err := shell("", `head -c "$1" /dev/urandom > large && sync large`).run(); err != nil {
+		return err
+	}
+	const run = `"$2" run --dir "$3" `
+	ways := []*contender{
+		shell("cp and sync", "cp --reflink=never large copy && sync copy"),
+		shell("as an input", run+`-- test -s large`),
+		shell("as an output", run+`--shell "head -c $1 /dev/zero > out"`),
+		shell("on stdout", run+`-- head -c "$1" /dev/zero > printed`),
+	}
+	if err := contest(1, time.Second, ways...); err != nil {
+		return err
+	}
+	for _, way := range ways {
+		reportOne(way.name, 1, way.seconds[0], fmt.Sprintf("s for %d MiB", *tasks*100>>10))
 	}
 	return nil
 }
