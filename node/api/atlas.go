@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/peergrid/peergrid/client/apiv1"
-	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 )
@@ -35,34 +34,23 @@ type atlasService struct {
 }
 
 func (s *atlasService) Map(ctx context.Context, _ *emptypb.Empty) (*apiv1.NetworkMap, error) {
-	answer, listings, err := s.search(ctx, new(wire.Search))
+	answer, listings, err := s.ask(ctx, new(wire.Search))
 	if err != nil {
 		return nil, err
 	}
 	m := &apiv1.NetworkMap{SilentGrids: answer.SilentGrids}
 	for _, l := range listings {
-		n := s.describe(l)
+		n := describeNode(l)
 		n.Software = nil
 		m.Nodes = append(m.Nodes, n)
 		// A node that has not been tried yet keeps relays too, and may never need them.
-		if contact := l.card.Contact; contact.Reach == wire.Reach_REACH_CLOSED || contact.Reach == wire.Reach_REACH_PARTIAL {
+		if contact := l.Card.Contact; contact.Reach == wire.Reach_REACH_CLOSED || contact.Reach == wire.Reach_REACH_PARTIAL {
 			for _, relay := range contact.Relays {
 				m.Relays = append(m.Relays, &apiv1.Tie{From: n.Id, To: idText(relay.Id)})
 			}
 		}
 	}
-	for _, signed := range answer.Summaries {
-		summary, err := discovery.OpenSummary(signed)
-		if err != nil {
-			continue
-		}
-		grid := &apiv1.Grid{
-			Id: summary.Grid, Epoch: summary.Epoch, Site: summary.Super.Site, SuperPeer: signed.Author().String(), SuperPeerName: summary.Super.Name,
-			Cpus: summary.Cpus, BusyCpus: summary.BusyCpus, Waiting: summary.Waiting,
-		}
-		if standby, err := wire.OpenCard(summary.Standby); err == nil {
-			grid.Standby, grid.StandbyName = summary.Standby.Author().String(), standby.Name
-		}
+	for grid, summary := range gridsOf(answer) {
 		m.Grids = append(m.Grids, grid)
 		for _, helper := range summary.Helpers {
 			m.Offloads = append(m.Offloads, &apiv1.Tie{From: grid.SuperPeer, To: idText(helper)})
@@ -107,7 +95,7 @@ func moved(from, to *apiv1.Moment) bool {
 	return from == nil || max(math.Abs(from.Trust-to.Trust), math.Abs(from.Uncertainty-to.Uncertainty)) >= historyStep
 }
 
-// record stores the opinions that have moved, and forgets those that the node has. Without either it leaves the store closed.
+// record stores the opinions that have moved, and drops those that the node has forgotten. Without either it leaves the store closed.
 func (s *atlasService) record(ctx context.Context) error {
 	list, err := s.Trust(ctx, nil)
 	if err != nil {
@@ -125,6 +113,11 @@ func (s *atlasService) record(ctx context.Context) error {
 		h, err := s.history(o.Id)
 		if err != nil {
 			return err
+		}
+		// After a restart, only the store knows the last moment.
+		if n := len(h.Moments); n > 0 && !moved(h.Moments[n-1], now) {
+			latest[o.Id] = h.Moments[n-1]
+			continue
 		}
 		latest[o.Id], h.Moments = now, append(h.Moments[max(len(h.Moments)+1-maxMoments, 0):], now)
 		value, err := proto.Marshal(h)

@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/peergrid/peergrid/client/apiv1"
+	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/owner"
@@ -33,11 +34,21 @@ func notFound(err error) bool { return connect.CodeOf(err) == connect.CodeNotFou
 
 // resolve finds a job, or a step as JOB/STEP. The names of both may hold slashes.
 func (s *jobService) resolve(ctx context.Context, ref string) (owner.Status, error) {
-	// An id needs no search.
-	if id, step, _ := strings.Cut(ref, "/"); step != "" && wire.ValidJobID(id) {
-		if status, err := s.Owner.Status(id); err == nil && isFlow(status.JobRecord) && visible(ctx, status.JobRecord) {
+	// An id needs no search, and it is all that a submitter's node sends.
+	id, step, _ := strings.Cut(ref, "/")
+	if byMember := submitter(ctx) != ""; wire.ValidJobID(id) && (step != "" || byMember) {
+		switch status, err := s.Owner.Status(id); {
+		case err != nil && !errors.Is(err, store.ErrNotFound):
+			return status, err
+		case err != nil || !visible(ctx, status.JobRecord):
+		case step == "":
+			return status, nil
+		case isFlow(status.JobRecord):
 			return s.resolveStep(status, step)
 		}
+	}
+	if submitter(ctx) != "" {
+		return owner.Status{}, connect.NewError(connect.CodeNotFound, fmt.Errorf("there is no job %.200q: see `peergrid jobs`", ref))
 	}
 	status, err := s.resolveJob(ctx, ref)
 	for at := range len(ref) {

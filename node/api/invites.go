@@ -30,7 +30,7 @@ func (s *operatorService) Invites(ctx context.Context, _ *emptypb.Empty) (*apiv1
 	}
 	names := map[peer.ID]string{s.Host.ID(): s.Member.Place().Self.Name}
 	for _, l := range listings {
-		names[l.id] = l.card.Name
+		names[l.ID] = l.Card.Name
 	}
 	list, byID := new(apiv1.InviteList), map[string]*apiv1.Invite{}
 	add := func(i *apiv1.Invite, issuer peer.ID) {
@@ -52,11 +52,11 @@ func (s *operatorService) Invites(ctx context.Context, _ *emptypb.Empty) (*apiv1
 		return nil
 	})
 	for _, l := range listings {
-		if id := idText(l.card.Invite); id != "" {
+		if id := idText(l.Card.Invite); id != "" {
 			if byID[id] == nil {
-				add(&apiv1.Invite{Id: id, Public: l.ad.GetGuest()}, peer.ID(l.card.Issuer))
+				add(&apiv1.Invite{Id: id, Public: l.Ad.GetGuest()}, peer.ID(l.Card.Issuer))
 			}
-			byID[id].Nodes = append(byID[id].Nodes, l.card.Name)
+			byID[id].Nodes = append(byID[id].Nodes, l.Card.Name)
 		}
 	}
 	slices.SortStableFunc(list.Invites, func(a, b *apiv1.Invite) int { return a.Made.AsTime().Compare(b.Made.AsTime()) })

@@ -20,7 +20,10 @@ import (
 
 // A keeper owns a job from its submission. The submitter's node stores only who keeps it, and passes each call on.
 
-const keeperDial = 3 * time.Second
+const (
+	keeperProtocol = "/peergrid/keeper/1"
+	keeperDial     = 3 * time.Second
+)
 
 func (s *jobService) findKeeper(ctx context.Context, ref string) (*wire.Card, error) {
 	listings, err := s.everyNode(ctx)
@@ -28,10 +31,10 @@ func (s *jobService) findKeeper(ctx context.Context, ref string) (*wire.Card, er
 		return nil, err
 	}
 	l, err := pick(listings, ref)
-	if err == nil && !l.card.Keeper && l.id != s.Host.ID() {
-		err = fmt.Errorf("%s does not keep others' jobs: its operator can start it with --keeper", l.card.Name)
+	if err == nil && !l.Card.Keeper && l.ID != s.Host.ID() {
+		err = fmt.Errorf("%s does not keep others' jobs: its operator can start it with --keeper", l.Card.Name)
 	}
-	return l.card, err
+	return l.Card, err
 }
 
 func (s *jobService) keeperOf(r *wire.JobRecord) apiv1.JobServiceClient {
@@ -59,7 +62,7 @@ func (s *jobService) keeperHTTP(contact *wire.Contact, name string) *http.Client
 			// It may have moved since the job was submitted.
 			listings, _ := s.everyNode(ctx)
 			if l, notFound := pick(listings, contact.Peer().String()); notFound == nil {
-				conn, err = try(ctx, l.card.Contact)
+				conn, err = try(ctx, l.Card.Contact)
 			}
 		}
 		if err != nil {

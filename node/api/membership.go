@@ -85,22 +85,22 @@ func (s *nodeService) Revoke(ctx context.Context, req *apiv1.NodeRef) (*apiv1.Re
 		if err != nil {
 			return nil, err
 		}
-		target = l.id
+		target = l.ID
 	}
 	revoked := &apiv1.Revoked{Id: target.String()}
 	var spared []peer.ID
 	for _, l := range listings {
-		switch out := l.id == target || peer.ID(l.card.Invite) == target || peer.ID(l.card.Issuer) == target; {
-		case out && l.id == s.Host.ID():
+		switch out := l.ID == target || peer.ID(l.Card.Invite) == target || peer.ID(l.Card.Issuer) == target; {
+		case out && l.ID == s.Host.ID():
 			return nil, errors.New("that would expel this node itself: do it on another admin's")
 		case out:
-			revoked.Nodes = append(revoked.Nodes, l.card.Name)
-		case slices.Contains(wire.PeerIDs(l.card.RestsOn), target):
-			spared = append(spared, l.id)
+			revoked.Nodes = append(revoked.Nodes, l.Card.Name)
+		case slices.Contains(wire.PeerIDs(l.Card.RestsOn), target):
+			spared = append(spared, l.ID)
 		}
-		if l.id == target && l.card.Invite != nil {
+		if l.ID == target && l.Card.Invite != nil {
 			revoked.Notes = append(revoked.Notes, fmt.Sprintf(
-				"Until its invite expires, it can join again as a new node. `peergrid revoke %s` withdraws that invite, and expels all who joined by it.", idText(l.card.Invite)))
+				"Until its invite expires, it can join again as a new node. `peergrid revoke %s` withdraws that invite, and expels all who joined by it.", idText(l.Card.Invite)))
 		}
 	}
 	return revoked, s.Host.Revoke(ctx, target, spared)
@@ -115,8 +115,8 @@ func (s *nodeService) NameAdmin(ctx context.Context, req *apiv1.NodeRef) (*apiv1
 	if err != nil {
 		return nil, err
 	}
-	if l.ad.Guest {
-		return nil, invalid(fmt.Errorf("%s is a guest, and only a member can be an admin", l.card.Name))
+	if l.Ad.Guest {
+		return nil, invalid(fmt.Errorf("%s is a guest, and only a member can be an admin", l.Card.Name))
 	}
-	return s.describe(l), s.Host.NameAdmin(ctx, l.id)
+	return describeNode(l), s.Host.NameAdmin(ctx, l.ID)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -16,24 +17,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// listing is a node in the answer to a search, with its own signatures checked.
-type listing struct {
-	discovery.Listing
-	id   peer.ID
-	card *wire.Card
-	ad   *wire.Ad
-}
-
-// search asks the whole network.
-func (p Parts) search(ctx context.Context, ask *wire.Search) (*wire.Searched, []listing, error) {
-	answer, opened, err := p.ask(ctx, ask)
-	var listings []listing
-	for _, l := range opened {
-		listings = append(listings, listing{l, l.ID, l.Card, l.Ad})
-	}
-	return answer, listings, err
-}
-
+// ask searches the whole network. Each node that it lists has had its own signatures checked.
 func (p Parts) ask(ctx context.Context, ask *wire.Search) (*wire.Searched, []discovery.Listing, error) {
 	query, err := discovery.Compile(ask.Needs)
 	if err != nil {
@@ -58,21 +42,21 @@ func (p Parts) ask(ctx context.Context, ask *wire.Search) (*wire.Searched, []dis
 	return answer, listings, nil
 }
 
-func (p Parts) everyNode(ctx context.Context) ([]listing, error) {
-	_, listings, err := p.search(ctx, new(wire.Search))
+func (p Parts) everyNode(ctx context.Context) ([]discovery.Listing, error) {
+	_, listings, err := p.ask(ctx, new(wire.Search))
 	return listings, err
 }
 
 // pick finds the one node with a name or id.
-func pick(listings []listing, ref string) (listing, error) {
-	named := slices.DeleteFunc(slices.Clone(listings), func(l listing) bool { return l.card.Name != ref && l.id.String() != ref })
+func pick(listings []discovery.Listing, ref string) (discovery.Listing, error) {
+	named := slices.DeleteFunc(slices.Clone(listings), func(l discovery.Listing) bool { return l.Card.Name != ref && l.ID.String() != ref })
 	switch len(named) {
 	case 0:
-		return listing{}, connect.NewError(connect.CodeNotFound, fmt.Errorf("no node that is up is called %q: see `peergrid nodes`", ref))
+		return discovery.Listing{}, connect.NewError(connect.CodeNotFound, fmt.Errorf("no node that is up is called %q: see `peergrid nodes`", ref))
 	case 1:
 		return named[0], nil
 	}
-	return listing{}, invalid(fmt.Errorf("%d nodes are called %q: give an id from `peergrid nodes --json`", len(named), ref))
+	return discovery.Listing{}, invalid(fmt.Errorf("%d nodes are called %q: give an id from `peergrid nodes --json`", len(named), ref))
 }
 
 func idText(raw []byte) string {
@@ -90,8 +74,6 @@ func role(id, super peer.ID) string {
 }
 
 func reachText(r wire.Reach) string { return strings.ToLower(strings.TrimPrefix(r.String(), "REACH_")) }
-
-func (p Parts) describe(l listing) *apiv1.Node { return describeNode(l.Listing) }
 
 func describeNode(l discovery.Listing) *apiv1.Node {
 	ad, lends := l.Ad, l.Ad.Lends
@@ -113,28 +95,41 @@ func describeNode(l discovery.Listing) *apiv1.Node {
 	return n
 }
 
+// gridsOf describes each grid whose summary in an answer is signed, and gives that summary with it.
+func gridsOf(answer *wire.Searched) iter.Seq2[*apiv1.Grid, *discovery.Summary] {
+	return func(yield func(*apiv1.Grid, *discovery.Summary) bool) {
+		for _, signed := range answer.Summaries {
+			summary, err := discovery.OpenSummary(signed)
+			if err != nil {
+				continue
+			}
+			grid := &apiv1.Grid{
+				Id: summary.Grid, Epoch: summary.Epoch, Site: summary.Super.Site, SuperPeer: signed.Author().String(), SuperPeerName: summary.Super.Name,
+				Cpus: summary.Cpus, BusyCpus: summary.BusyCpus, Waiting: summary.Waiting,
+			}
+			if standby, err := wire.OpenCard(summary.Standby); err == nil {
+				grid.Standby, grid.StandbyName = summary.Standby.Author().String(), standby.Name
+			}
+			if !yield(grid, summary) {
+				return
+			}
+		}
+	}
+}
+
 func (s *nodeService) Grids(ctx context.Context, _ *emptypb.Empty) (*apiv1.GridList, error) {
-	answer, listings, err := s.search(ctx, new(wire.Search))
+	answer, listings, err := s.ask(ctx, new(wire.Search))
 	if err != nil {
 		return nil, err
 	}
-	members := map[peer.ID][]string{}
+	members := map[string][]string{}
 	for _, l := range listings {
-		members[peer.ID(l.Entry.Super)] = append(members[peer.ID(l.Entry.Super)], l.card.Name)
+		super := idText(l.Entry.Super)
+		members[super] = append(members[super], l.Card.Name)
 	}
 	list := &apiv1.GridList{SilentGrids: answer.SilentGrids}
-	for _, signed := range answer.Summaries {
-		summary, err := discovery.OpenSummary(signed)
-		if err != nil {
-			continue
-		}
-		grid := &apiv1.Grid{
-			Id: summary.Grid, Epoch: summary.Epoch, Site: summary.Super.Site, SuperPeer: signed.Author().String(), SuperPeerName: summary.Super.Name,
-			Members: slices.Sorted(slices.Values(members[signed.Author()])), Cpus: summary.Cpus, BusyCpus: summary.BusyCpus, Waiting: summary.Waiting,
-		}
-		if standby, err := wire.OpenCard(summary.Standby); err == nil {
-			grid.Standby, grid.StandbyName = summary.Standby.Author().String(), standby.Name
-		}
+	for grid := range gridsOf(answer) {
+		grid.Members = slices.Sorted(slices.Values(members[grid.SuperPeer]))
 		list.Grids = append(list.Grids, grid)
 	}
 	slices.SortFunc(list.Grids, func(a, b *apiv1.Grid) int {

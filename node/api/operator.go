@@ -35,8 +35,6 @@ type Operator interface {
 
 type operatorService struct{ Parts }
 
-func newOperatorService(parts Parts) apiv1.OperatorServiceHandler { return &operatorService{parts} }
-
 func (s *operatorService) GetCaps(context.Context, *emptypb.Empty) (*apiv1.Caps, error) {
 	return s.Operator.Caps()
 }

@@ -18,10 +18,7 @@ import (
 	"github.com/peergrid/peergrid/node/registry"
 )
 
-type registryService struct {
-	Parts
-	registry *registry.Service
-}
+type registryService struct{ Parts }
 
 func describeEntry(e *registry.Entry, err error) (*apiv1.Entry, error) {
 	if _, missing := errors.AsType[*registry.NotFoundError](err); missing {
@@ -47,7 +44,7 @@ func (s *registryService) Publish(ctx context.Context, stream *connect.ClientStr
 	if err := registry.Check(p); err != nil {
 		return nil, invalid(err)
 	}
-	return describeEntry(s.registry.Publish(ctx, p, &archiveReader{stream: stream}, e.Size))
+	return describeEntry(s.Registry.Publish(ctx, p, &archiveReader{stream: stream}, e.Size))
 }
 
 type archiveReader struct {
@@ -81,7 +78,7 @@ func (s *registryService) Entries(ctx context.Context, req *apiv1.EntryRef) (*ap
 		return nil, err
 	}
 	list := new(apiv1.EntryList)
-	for _, e := range s.registry.List(ctx, req.Kind, ref) {
+	for _, e := range s.Registry.List(ctx, req.Kind, ref) {
 		described, _ := describeEntry(e, nil)
 		described.Definition = ""
 		list.Entries = append(list.Entries, described)
@@ -94,7 +91,7 @@ func (s *registryService) resolve(ctx context.Context, req *apiv1.EntryRef) (*re
 	if err != nil {
 		return nil, err
 	}
-	return s.registry.Resolve(ctx, req.Kind, ref, req.Digest)
+	return s.Registry.Resolve(ctx, req.Kind, ref, req.Digest)
 }
 
 func (s *registryService) Resolve(ctx context.Context, req *apiv1.EntryRef) (*apiv1.Entry, error) {
@@ -106,7 +103,7 @@ func (s *registryService) Withdraw(ctx context.Context, req *apiv1.EntryRef) (*a
 	if err != nil {
 		return nil, err
 	}
-	return describeEntry(s.registry.Withdraw(ctx, req.Kind, ref))
+	return describeEntry(s.Registry.Withdraw(ctx, req.Kind, ref))
 }
 
 func (s *registryService) Download(ctx context.Context, req *apiv1.EntryRef, stream *connect.ServerStream[apiv1.EntryPart]) error {
@@ -115,7 +112,7 @@ func (s *registryService) Download(ctx context.Context, req *apiv1.EntryRef, str
 	if err != nil {
 		return err
 	}
-	archive, err := s.registry.Open(ctx, e)
+	archive, err := s.Registry.Open(ctx, e)
 	if err != nil {
 		return err
 	}

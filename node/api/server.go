@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/gostream"
 
 	"github.com/peergrid/peergrid/client/apiv1"
@@ -26,11 +25,13 @@ import (
 	"github.com/peergrid/peergrid/node/opinions"
 	"github.com/peergrid/peergrid/node/owner"
 	"github.com/peergrid/peergrid/node/registry"
+	"github.com/peergrid/peergrid/node/web"
 	"github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
 )
 
-const keeperProtocol = "/peergrid/keeper/1"
+// maxSubmitPart has room for the largest spec. No other message comes near it.
+const maxSubmitPart = 2 * job.MaxSpecSize
 
 // Parts is the node behind the API.
 type Parts struct {
@@ -70,38 +71,37 @@ type Server struct {
 	calls sync.WaitGroup
 }
 
-type submitterKey struct{}
-
-// submitter is the member that a call comes from, or "" for one on the socket.
-func submitter(ctx context.Context) peer.ID {
-	id, _ := ctx.Value(submitterKey{}).(peer.ID)
-	return id
-}
-
 // NewServer serves members at once. Call it before the host starts, and Listen to serve the socket.
 func NewServer(parts Parts) (*Server, error) {
 	s := &Server{node: &nodeService{parts}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	options := []connect.HandlerOption{connect.WithReadMaxBytes(2 * int(job.MaxSpecSize)), connect.WithInterceptors(errorCodes{})}
-	jobsPath, jobs := apiv1.NewJobServiceHandler(&jobService{parts}, options...)
+	options := readingUpTo(maxSubmitPart)
+	jobs, atlas := &jobService{parts}, &atlasService{nodeService: s.node}
 	mux := http.NewServeMux()
-	mux.Handle(jobsPath, jobs)
-	mux.Handle(apiv1.NewLedgerServiceHandler(&ledgerService{parts}, options...))
-	mux.Handle(apiv1.NewOperatorServiceHandler(newOperatorService(parts), options...))
-	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts, parts.Registry}, options...))
-	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options...))
-	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options...))
-	s.local, s.remote = s.httpServer(mux), s.httpServer(s.serveConsole(mux, jobs, options))
-	s.remote.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		id, _ := peer.Decode(conn.RemoteAddr().String()) // It is an id that libp2p has checked.
-		return context.WithValue(ctx, submitterKey{}, id)
-	}
+	mux.Handle(apiv1.NewJobServiceHandler(jobs, options))
+	mux.Handle(apiv1.NewBrowseServiceHandler(&browseService{*jobs}, options))
+	mux.Handle(apiv1.NewLedgerServiceHandler(&ledgerService{parts}, options))
+	mux.Handle(apiv1.NewOperatorServiceHandler(&operatorService{parts}, options))
+	mux.Handle(apiv1.NewRegistryServiceHandler(&registryService{parts}, options))
+	mux.Handle(apiv1.NewNodeServiceHandler(s.node, options))
+	mux.Handle(apiv1.NewReservationServiceHandler(&reservationService{parts}, options))
+	mux.Handle(apiv1.NewAtlasServiceHandler(atlas, options))
+	mux.Handle(apiv1.NewConsoleServiceHandler(web.New(s.ctx, parts.Dir, mux, s.httpServer), options))
+	s.calls.Go(func() { atlas.keepHistory(s.ctx) })
+
+	s.local, s.remote = s.httpServer(mux), s.httpServer(newKeeping(jobs))
+	s.remote.ConnContext = withSubmitter
+	s.remote.SetKeepAlivesEnabled(false)
 	// A node that is no keeper now still serves the jobs that it took when it was.
 	listener, err := gostream.Listen(parts.Host.Libp2p(), keeperProtocol)
 	if err == nil {
 		go serve(s.remote, listener)
 	}
 	return s, err
+}
+
+func readingUpTo(message job.Size) connect.HandlerOption {
+	return connect.WithHandlerOptions(connect.WithReadMaxBytes(int(message)), connect.WithInterceptors(errorCodes{}))
 }
 
 func serve(server *http.Server, l net.Listener) { _ = server.Serve(l) } // It ends only by Close.
@@ -158,42 +158,4 @@ func (s *Server) Close() error {
 	}
 	s.stop()
 	return errors.Join(s.remote.Close(), s.local.Close())
-}
-
-// errorCodes gives each of the parts' errors its code.
-type errorCodes struct{}
-
-func withCode(err error) error {
-	var coded *connect.Error
-	var bad *owner.BadJobError
-	switch {
-	case err == nil || errors.As(err, &coded):
-		return err
-	case errors.As(err, &bad):
-		return connect.NewError(connect.CodeInvalidArgument, err)
-	case errors.Is(err, owner.ErrStopping), errors.Is(err, context.Canceled), errors.Is(err, member.ErrNoGrid):
-		return connect.NewError(connect.CodeUnavailable, err)
-	case errors.Is(err, overlay.ErrNotAdmin):
-		return connect.NewError(connect.CodePermissionDenied, err)
-	case errors.Is(err, store.ErrDiskFull):
-		return connect.NewError(connect.CodeResourceExhausted, err)
-	}
-	return connect.NewError(connect.CodeFailedPrecondition, err)
-}
-
-func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err) }
-
-func (errorCodes) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
-	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
-		res, err := next(ctx, req)
-		return res, withCode(err)
-	}
-}
-
-func (errorCodes) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
-	return func(ctx context.Context, conn connect.StreamingHandlerConn) error { return withCode(next(ctx, conn)) }
-}
-
-func (errorCodes) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
-	return next
 }

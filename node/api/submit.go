@@ -23,8 +23,8 @@ func (s *jobService) Submit(ctx context.Context, stream *connect.ClientStream[ap
 		return nil, err
 	}
 	header := stream.Msg().GetHeader()
-	if submitter(ctx) != "" && (!s.Keeper || header.Keeper != "") {
-		return nil, errors.New("that node does not keep others' jobs: its operator can start it with --keeper")
+	if submitter(ctx) != "" && header.Keeper != "" {
+		return nil, invalid(errors.New("a keeper does not pass a job on to another"))
 	}
 	in, err := s.begin(header, submitter(ctx))
 	if err != nil {

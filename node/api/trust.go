@@ -70,8 +70,8 @@ func (s *nodeService) subject(ctx context.Context, ref string) (found opinions.E
 	}
 	listings, err := s.everyNode(ctx)
 	for _, l := range listings {
-		if l.card.Name == ref || l.id == id {
-			named[l.id] = opinions.Entry{ID: l.id, Name: l.card.Name, Rating: trust.Rating{Record: trust.Record{Guest: l.ad.Guest}}}
+		if l.Card.Name == ref || l.ID == id {
+			named[l.ID] = opinions.Entry{ID: l.ID, Name: l.Card.Name, Rating: trust.Rating{Record: trust.Record{Guest: l.Ad.Guest}}}
 		}
 	}
 	for _, found = range named {
