@@ -43,7 +43,7 @@ func must[T any](value T, err error) T {
 func open(t *testing.T, configs ...node.Config) *browser {
 	local := must(testnet.StartLocal(t.Context(), t.TempDir(), configs))
 	t.Cleanup(func() { local.Close() })
-	b := &browser{T: t, node: local.Nodes[len(configs)-1].Client(), folder: t.TempDir()}
+	b := &browser{T: t, node: client.New(local.Nodes[len(configs)-1].Dir()), folder: t.TempDir()}
 	_, b.token = b.send("POST", "/login", b.code())
 	b.desk = apiv1.NewDeskServiceClient(b, b.base+"/api")
 	return b
