@@ -23,19 +23,21 @@ func (p Parts) ask(ctx context.Context, ask *wire.Search) (*wire.Searched, []dis
 	if err != nil {
 		return nil, nil, invalid(err)
 	}
-	observed := p.Owner.Observed()
 	if ask.WholeNetwork = true; query.UsesTrust() {
-		ask.Trust, ask.Observed = p.Opinions.Ratings(), observed
+		ask.Trust, ask.Observed = p.Opinions.Ratings(), p.Owner.Observed()
 	}
 	answer, err := p.Member.Search(ctx, ask)
 	if err != nil {
 		return nil, nil, err
 	}
 	listings := query.Open(answer, p.Opinions.TrustAs)
+	ids := make([]peer.ID, len(listings))
 	for i := range listings {
-		l := &listings[i]
-		if at, found := slices.BinarySearchFunc(observed, l.ID, func(o *wire.Observed, id peer.ID) int { return cmp.Compare(peer.ID(o.Node), id) }); found {
-			l.Seen = observed[at].Record
+		ids[i] = listings[i].ID
+	}
+	for i, seen := range p.Owner.Seen(ids) {
+		if l := &listings[i]; seen != nil {
+			l.Seen = seen
 			l.Rank = query.Rank(l.Candidate)
 		}
 	}

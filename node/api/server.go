@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/gostream"
 
 	"github.com/peergrid/peergrid/client/apiv1"
@@ -51,6 +52,8 @@ type Parts struct {
 	Operator  Operator
 	// Stop starts the node's shutdown.
 	Stop func()
+
+	quota *quota
 }
 
 // Volunteer is the controls on what the node lends.
@@ -73,6 +76,7 @@ type Server struct {
 
 // NewServer serves members at once. Call it before the host starts, and Listen to serve the socket.
 func NewServer(parts Parts) (*Server, error) {
+	parts.quota = &quota{records: parts.Owner.Records, free: parts.Store.Free, maxJobs: maxKeptJobs, coming: map[peer.ID]holding{}}
 	s := &Server{node: &nodeService{parts}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	options := readingUpTo(maxSubmitPart)

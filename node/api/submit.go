@@ -42,6 +42,13 @@ func (s *jobService) Submit(ctx context.Context, stream *connect.ClientStream[ap
 	if err := s.admit(ctx, in.Spec()); err != nil {
 		return nil, err
 	}
+	if member := submitter(ctx); member != "" {
+		var done func()
+		if done, err = s.quota.meter(member, in, int64(len(header.Spec)+len(header.Flow))); err != nil {
+			return nil, err
+		}
+		defer done()
+	}
 	if err = takeFiles(in, stream); err == nil {
 		err = in.commit()
 	}

@@ -40,10 +40,13 @@ func flowName(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name)))
 }
 
-// locate gives where a flow is on this machine.
+// locate checks a flow's name and size, and gives where it is on this machine.
 func locate(ctx context.Context, file *apiv1.FlowFile) (string, error) {
 	if !filepath.IsLocal(file.GetPath()) || !flowName(file.Path) {
 		return "", invalid(fmt.Errorf("%q is no name for a flow; give one below the console's folder, such as flow.yaml", file.GetPath()))
+	}
+	if len(file.Text) > maxFlowFile {
+		return "", invalid(fmt.Errorf("a flow has at most %s", job.Size(maxFlowFile)))
 	}
 	return filepath.Join(loginOf(ctx).folder, file.Path), nil
 }

@@ -17,7 +17,8 @@ import (
 	"github.com/peergrid/peergrid/job"
 )
 
-const maxField, maxParts = 1 << 20, 100_000
+// A form's text is held in memory, and its files are not.
+const maxText, maxParts = 16 * job.MiB, 100_000
 
 // An upload is a form whose files lie in a temporary directory. A browser cannot stream a call, so files come this way.
 type upload struct {
@@ -70,7 +71,7 @@ func (u *upload) receive(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	for len(u.fields) < maxParts {
+	for room := int64(maxText); len(u.fields) < maxParts; {
 		part, err := parts.NextPart()
 		if err == io.EOF { //nolint:errorlint // One that wraps it means a form that is cut short.
 			return nil
@@ -84,11 +85,14 @@ func (u *upload) receive(r *http.Request) error {
 			}
 		} else {
 			var value []byte
-			value, err = io.ReadAll(http.MaxBytesReader(nil, part, maxField))
+			value, err = io.ReadAll(io.LimitReader(part, room+1))
 			f.value = string(value)
 		}
 		if err != nil {
 			return err
+		}
+		if room -= int64(len(f.key) + len(f.value)); room < 0 {
+			return fmt.Errorf("the form has more than %s of text; use the command line", maxText)
 		}
 		u.fields = append(u.fields, f)
 	}
