@@ -116,19 +116,13 @@ type fetcher struct {
 }
 
 func (f *fetcher) stream(ctx context.Context, alive func()) error {
-	ctx, cancel := context.WithCancel(ctx)
-	stream, err := f.client.Jobs.Results(ctx, &apiv1.ResultsRequest{
-		Job: f.result.Job, Index: f.opts.Index, Follow: f.opts.Follow, Logs: f.logs, Files: f.opts.Save, From: int32(f.next),
-	})
-	if err != nil {
-		cancel()
-		return err
-	}
-	defer stream.Close()
-	defer cancel() // first, because closing would wait for the rest of the stream
-	for stream.Receive() {
+	request := &apiv1.ResultsRequest{Job: f.result.Job, Index: f.opts.Index, Follow: f.opts.Follow, Logs: f.logs, Files: f.opts.Save, From: int32(f.next)}
+	var broken error
+	for batch, err := range Stream(ctx, f.client.Jobs.Results, request) {
+		if broken = err; err != nil {
+			break
+		}
 		alive()
-		batch := stream.Msg()
 		if f.spec == nil {
 			if err := f.begin(batch); err != nil {
 				return err
@@ -144,13 +138,13 @@ func (f *fetcher) stream(ctx context.Context, alive func()) error {
 		}
 	}
 	// A step whose items never came to be has no spec.
-	if f.spec != nil && f.result.Tasks == f.result.Wanted || f.spec == nil && stream.Err() == nil {
+	if f.spec != nil && f.result.Tasks == f.result.Wanted || f.spec == nil && broken == nil {
 		return nil
 	}
 	if f.opts.Follow {
-		return cutShort(stream.Err())
+		return cutShort(broken)
 	}
-	return stream.Err()
+	return broken
 }
 
 func (f *fetcher) begin(batch *apiv1.ResultBatch) (err error) {

@@ -135,8 +135,7 @@ type resolver struct {
 	ctx      context.Context
 	check    func(*job.Spec) error
 	prepared map[*job.Spec]*Submission
-	// listings are those of each base directory, which all its steps share.
-	listings map[string]map[string]map[string]bool
+	listings job.Listings
 
 	// temp holds the files of the entries that were found.
 	temp string
@@ -148,7 +147,7 @@ type resolver struct {
 func (c *Client) newResolver(ctx context.Context, check func(*job.Spec) error) *resolver {
 	return &resolver{
 		client: c, ctx: ctx, check: check, prepared: map[*job.Spec]*Submission{},
-		listings: map[string]map[string]map[string]bool{}, found: map[string]flow.Pin{},
+		listings: job.Listings{}, found: map[string]flow.Pin{},
 	}
 }
 
@@ -160,10 +159,7 @@ func (r *resolver) Close() {
 }
 
 func (r *resolver) prepare(d *job.Draft, base string) (*job.Spec, []string, error) {
-	if r.listings[base] == nil {
-		r.listings[base] = map[string]map[string]bool{}
-	}
-	sub, err := r.client.prepare(d, base, r.listings[base])
+	sub, err := r.client.prepare(d, base, r.listings)
 	if err == nil && r.check != nil {
 		err = r.check(sub.Spec)
 	}

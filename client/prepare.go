@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -31,10 +32,10 @@ type Submission struct {
 // Prepare resolves a draft whose paths are relative to base. It needs no node, and any error is a fault in the
 // draft or in its files.
 func (c *Client) Prepare(d *job.Draft, base string) (*Submission, error) {
-	return c.prepare(d, base, map[string]map[string]bool{})
+	return c.prepare(d, base, job.Listings{})
 }
 
-func (c *Client) prepare(d *job.Draft, base string, listings map[string]map[string]bool) (*Submission, error) {
+func (c *Client) prepare(d *job.Draft, base string, listings job.Listings) (*Submission, error) {
 	base, err := filepath.Abs(base)
 	if err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ type preparer struct {
 	// confined keeps inputs below base.
 	confined bool
 	// listings spare a system call for each word of each task.
-	listings map[string]map[string]bool
+	listings job.Listings
 }
 
 func (p *preparer) addItems(sources []string) error {
@@ -100,7 +101,8 @@ func (p *preparer) addItems(sources []string) error {
 func (p *preparer) addSecrets(secrets []job.Input) error {
 	for _, in := range secrets {
 		source, dest := job.Locate(p.base, in.Source), in.Dest
-		if !isFile(source) {
+		info, err := os.Stat(source)
+		if err != nil || !info.Mode().IsRegular() {
 			return fmt.Errorf("secret %q: no such file in %s", in.Source, p.base)
 		}
 		if dest == "" && filepath.IsLocal(in.Source) {
@@ -112,7 +114,7 @@ func (p *preparer) addSecrets(secrets []job.Input) error {
 			return err
 		}
 		for _, e := range p.entries {
-			if e.mode.IsRegular() && sameFile(e.source, source) {
+			if e.mode.IsRegular() && e.size == info.Size() && sameFile(e.source, source) {
 				e.secret, e.shared = true, true
 				p.named = slices.DeleteFunc(p.named, func(name string) bool { return name == e.dest })
 			}
@@ -147,7 +149,7 @@ func (p *preparer) addInput(source job.Template, dest string, pos int) error {
 	if err != nil {
 		pattern = source.ExpandGlob(pos, "", 0)
 	}
-	matches, globErr := job.Glob(p.base, pattern, false)
+	matches, globErr := p.listings.Glob(p.base, pattern, false)
 	switch {
 	case globErr != nil:
 		return globErr
@@ -221,6 +223,8 @@ func (p *preparer) addNamed() error {
 			first, end := 0, p.spec.Count()
 			if word.Constant() {
 				first, end = everyTask, 0
+			} else if word.Numbered() && !p.mayName(word.Expand(0, "", 0)) {
+				end = 1 // for its notes
 			}
 			for pos := first; pos < end; pos++ {
 				text := word.Expand(pos, "", 0)
@@ -239,6 +243,22 @@ func (p *preparer) addNamed() error {
 	return nil
 }
 
+var digits = regexp.MustCompile(`[0-9]+`)
+
+// mayName tells whether a word could name a file below the base directory, with any numbers in the place of its own.
+func (p *preparer) mayName(word string) bool {
+	_, value, _ := strings.Cut(word, "=")
+	return slices.ContainsFunc([]string{word, value}, func(name string) bool {
+		name = path.Clean(filepath.ToSlash(name))
+		dir, rest := path.Split(name[:strings.IndexAny(name+"0", "0123456789")])
+		first, _, _ := strings.Cut(name[len(dir):], "/")
+		shape := digits.ReplaceAllString(first, "0")
+		return filepath.IsLocal(name) && slices.ContainsFunc(p.listings.Starting(filepath.Join(p.base, dir), rest), func(e fs.DirEntry) bool {
+			return digits.ReplaceAllString(e.Name(), "0") == shape
+		})
+	})
+}
+
 func (p *preparer) addIfFile(name string, pos int) error {
 	if !filepath.IsLocal(name) {
 		if pos <= 0 && name != "" {
@@ -252,7 +272,8 @@ func (p *preparer) addIfFile(name string, pos int) error {
 	}
 	// What the author put at this path comes first, even if it is another file.
 	if list := p.byDest[dest]; list != nil {
-		if list[0].shared || len(list) > 1 || list[0].mode.Type() != 0 || !sameFile(list[0].source, filepath.Join(p.base, dest)) {
+		_, sent := slices.BinarySearch(list[0].tasks, int32(pos)) // It may miss, which costs only time.
+		if sent || list[0].shared || len(list) > 1 || list[0].mode.Type() != 0 || !sameFile(list[0].source, filepath.Join(p.base, dest)) {
 			return nil
 		}
 	}
@@ -307,20 +328,15 @@ func (p *preparer) noteOutside(name string) {
 
 // listed tells whether a clean relative path exists below the base directory.
 func (p *preparer) listed(name string) bool {
-	dir, last := path.Split(name)
-	listing, known := p.listings[dir]
-	if !known {
-		if dir != "" && !p.listed(dir[:len(dir)-1]) {
+	dir := p.base
+	for part := range strings.SplitSeq(name, "/") {
+		entries := p.listings.Starting(dir, part)
+		if len(entries) == 0 || entries[0].Name() != part {
 			return false
 		}
-		entries, _ := os.ReadDir(filepath.Join(p.base, dir)) // what cannot be listed is not offered
-		listing = make(map[string]bool, len(entries))
-		for _, e := range entries {
-			listing[e.Name()] = true
-		}
-		p.listings[dir] = listing
+		dir += string(filepath.Separator) + part
 	}
-	return listing[last]
+	return true
 }
 
 // addOntology gives a job with expressions the file that says what their words mean, so that every node reads them alike.

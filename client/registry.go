@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
@@ -193,16 +194,17 @@ func (c *Client) Publish(ctx context.Context, p *Publication) (_ *apiv1.Entry, e
 }
 
 type download struct {
-	stream *connect.ServerStreamForClient[apiv1.EntryPart]
-	data   []byte
+	next func() (*apiv1.EntryPart, error, bool)
+	data []byte
 }
 
 func (d *download) Read(p []byte) (int, error) {
 	for len(d.data) == 0 {
-		if !d.stream.Receive() {
-			return 0, cutShort(d.stream.Err())
+		part, err, _ := d.next()
+		if part == nil {
+			return 0, cutShort(err)
 		}
-		d.data = d.stream.Msg().Data
+		d.data = part.Data
 	}
 	n := copy(p, d.data)
 	d.data = d.data[n:]
@@ -211,18 +213,12 @@ func (d *download) Read(p []byte) (int, error) {
 
 // Download writes an entry's files below dir, and gives their paths. A different file that is there is an error, unless it is to be replaced.
 func (c *Client) Download(ctx context.Context, ref *apiv1.EntryRef, dir string, replace bool) (*apiv1.Entry, []string, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	stream, err := c.Registry().Download(ctx, ref)
-	if err != nil {
-		cancel()
-		return nil, nil, err
+	next, stop := iter.Pull2(Stream(ctx, c.Registry().Download, ref))
+	defer stop()
+	first, err, _ := next()
+	if first == nil {
+		return nil, nil, cutShort(err)
 	}
-	defer stream.Close()
-	defer cancel() // first, because closing would wait for the rest of the stream
-	if !stream.Receive() {
-		return nil, nil, cutShort(stream.Err())
-	}
-	e := stream.Msg().Entry
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, nil, err
 	}
@@ -231,8 +227,8 @@ func (c *Client) Download(ctx context.Context, ref *apiv1.EntryRef, dir string, 
 		return nil, nil, err
 	}
 	defer root.Close()
-	files, err := unpack(root, &download{stream: stream}, replace)
-	return e, files, err
+	files, err := unpack(root, &download{next: next}, replace)
+	return first.Entry, files, err
 }
 
 // unpack takes only files and directories from an archive that another node made.

@@ -21,7 +21,7 @@ func isFlow(root *yaml.Node) bool {
 	}
 	has := func(names ...string) (found bool) {
 		for pair := range slices.Chunk(root.Content, 2) {
-			found = found || slices.Contains(names, fold(pair[0].Value))
+			found = found || slices.Contains(names, Fold(pair[0].Value))
 		}
 		return found
 	}
@@ -31,17 +31,11 @@ func isFlow(root *yaml.Node) bool {
 // Keys lists the keys of a job file.
 func Keys() []string { return slices.Sorted(maps.Keys(new(Draft).keys())) }
 
-// Fold makes keys and placeholders equal that differ only in letter case, or in space, - and _.
-func Fold(name string) string { return fold(name) }
-
 // Scalar gives a single value as it is written.
 func Scalar(n *yaml.Node) (text string, err error) {
 	err = one(into(&text))(n)
 	return text, err
 }
-
-// ParseYesNo reads true or false, in any of YAML's spellings.
-func ParseYesNo(text string) (bool, error) { return parseYesNo(text) }
 
 // Line parts an error from the line of a file that it is about, which is 0 if it names none.
 func Line(err error) (line int, cause error) {

@@ -2,16 +2,10 @@ package job
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 )
 
 // Draft is a job as its author writes it. Its paths are relative to a base directory.
@@ -116,116 +110,27 @@ func (d *Draft) wanted() map[string]bool {
 	set := map[string]bool{}
 	for _, text := range texts {
 		for _, m := range braces.FindAllStringSubmatch(text, -1) {
-			set[fold(m[1])] = true
+			set[Fold(m[1])] = true
 		}
 	}
 	for _, name := range d.Columns {
-		set[fold(name)] = true
+		set[Fold(name)] = true
 	}
 	for name := range d.Values {
-		delete(set, fold(name))
+		delete(set, Fold(name))
 	}
 	for _, name := range d.Ports {
-		delete(set, fold(name))
+		delete(set, Fold(name))
 	}
 	for _, out := range d.Outputs {
 		if out.Name != "" {
-			delete(set, fold(out.Name))
+			delete(set, Fold(out.Name))
 		}
 	}
 	for _, value := range d.Values {
 		for _, m := range braces.FindAllStringSubmatch(value.Text, -1) {
-			set[fold(m[1])] = set[fold(m[1])] || value.Varies
+			set[Fold(m[1])] = set[Fold(m[1])] || value.Varies
 		}
 	}
 	return set
-}
-
-// Locate gives the absolute path of a name that is relative to base. It expands ~/, which a shell leaves alone in quotes.
-func Locate(base, name string) string {
-	if rest, ok := strings.CutPrefix(filepath.ToSlash(name), "~/"); ok {
-		if home, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(home, rest)
-		}
-	}
-	if filepath.IsAbs(name) {
-		return filepath.Clean(name)
-	}
-	return filepath.Join(base, name)
-}
-
-// Match is a file on this machine and its path in a task.
-type Match struct {
-	Source, Dest string
-}
-
-// Glob finds files as a shell would, with ** for any depth, in order of name. base must be absolute. A match below
-// base keeps its relative path in a task. Any other is relative to the directory in which the pattern's wildcards begin.
-func Glob(base, pattern string, filesOnly bool) ([]Match, error) {
-	var root string
-	var names []string
-	if info, err := os.Stat(Locate(base, pattern)); err == nil && (!filesOnly || !info.IsDir()) {
-		var name string
-		root, name = filepath.Split(Locate(base, pattern))
-		names = []string{name}
-	} else {
-		dir, rest := doublestar.SplitPattern(path.Clean(filepath.ToSlash(pattern)))
-		root = Locate(base, dir+"/")
-		err := doublestar.GlobWalk(os.DirFS(root), rest, func(name string, entry fs.DirEntry) error {
-			if filesOnly && !entry.Type().IsRegular() {
-				if info, err := os.Stat(filepath.Join(root, name)); err == nil && info.IsDir() {
-					return nil
-				}
-			}
-			if names = append(names, name); len(names) > MaxListed {
-				return errTooManyListed
-			}
-			return nil
-		}, doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors())
-		if errors.Is(err, doublestar.ErrBadPattern) {
-			return nil, fmt.Errorf(`%q is not a valid pattern; close its brackets and braces, or put \ before them`, pattern)
-		} else if err != nil {
-			return nil, fmt.Errorf("matching %q: %w", pattern, err)
-		}
-	}
-	slices.Sort(names)
-	var matches []Match
-	for _, name := range slices.Compact(names) {
-		m := Match{filepath.Join(root, name), name}
-		if rel, err := filepath.Rel(base, m.Source); err == nil && filepath.IsLocal(rel) {
-			m.Dest = filepath.ToSlash(rel)
-		}
-		matches = append(matches, m)
-	}
-	return matches, nil
-}
-
-func matchFiles(base string, patterns []string) (items, sources []string, err error) {
-	seen := map[string]string{}
-	for _, pattern := range patterns {
-		matches, err := Glob(base, pattern, true)
-		if err != nil {
-			return nil, nil, err
-		}
-		if len(matches) == 0 {
-			if info, err := os.Stat(Locate(base, pattern)); err == nil && info.IsDir() {
-				return nil, nil, fmt.Errorf("%s is a directory; for a task for each file in it, write '%s'", pattern, path.Join(pattern, "*"))
-			}
-			return nil, nil, fmt.Errorf("no file matches %q in %s", pattern, base)
-		}
-		for _, m := range matches {
-			if other, ok := seen[m.Dest]; ok {
-				if other != m.Source {
-					return nil, nil, fmt.Errorf("%s and %s would both be the item %s; match them with one pattern that starts above both", other, m.Source, m.Dest)
-				}
-				continue
-			}
-			seen[m.Dest] = m.Source
-			if strings.HasPrefix(m.Dest, "-") {
-				m.Dest = "./" + m.Dest // or the command would take it for an option
-			}
-			items, sources = append(items, m.Dest), append(sources, m.Source)
-		}
-	}
-	return items, sources, nil
 }

@@ -1,20 +1,15 @@
 package job
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
-
-const maxJobFile = 4 * MiB
 
 // Load reads a job file in YAML or JSON, or standard input for "-". An error names the file, the line and the cause.
 func Load(name string) (*Draft, error) {
@@ -28,44 +23,6 @@ func Load(name string) (*Draft, error) {
 
 // ErrNoCommand comes from Load together with the draft, whose needs may still be of use.
 var ErrNoCommand = errors.New("the job has no command; add command: [PROGRAM, ARGUMENT] or shell: SCRIPT")
-
-var (
-	yamlError = regexp.MustCompile(`^yaml: line (\d+): (.*)`)
-	// JSON is YAML, except for the way it escapes characters such as emoji.
-	jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
-)
-
-// ParseDocument reads the one document of a file in YAML or JSON. It gives nil if there is none.
-func ParseDocument(text string) (*yaml.Node, error) {
-	if Size(len(text)) > maxJobFile {
-		return nil, fmt.Errorf("a job file may have at most %s; keep long lists in a file for each_line or each_row", maxJobFile)
-	}
-	if json.Valid([]byte(text)) {
-		text = jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
-			if len(escape) > 2 || escape == `\/` {
-				_ = json.Unmarshal([]byte(`"`+escape+`"`), &escape) // it is part of valid JSON
-			}
-			return escape
-		})
-	}
-	var root *yaml.Node
-	for dec := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var doc yaml.Node
-		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, explainYAML(err, text)
-		}
-		if doc.Content[0].Tag == "!!null" {
-			continue
-		}
-		if root != nil {
-			return nil, atLine(doc.Line, "a second document starts here; a job file holds one job")
-		}
-		root = doc.Content[0]
-	}
-	return root, nil
-}
 
 func (d *Draft) parse(text string) error {
 	root, err := ParseDocument(text)
@@ -102,38 +59,6 @@ func (d *Draft) parse(text string) error {
 	return err
 }
 
-// slips are the usual causes of a syntax error that cannot be seen, or that come of pasting.
-var slips = []struct {
-	pattern *regexp.Regexp
-	cause   string
-}{
-	{regexp.MustCompile("^```"), "it is a Markdown fence; remove it"},
-	{regexp.MustCompile(`^ *\t`), "it is indented with a tab; indent with spaces"},
-	{regexp.MustCompile(`^ *\x{a0}|:\x{a0}`), "it has a no-break space, as text from a web page may; type a plain space in its place"},
-	{regexp.MustCompile(`^\s*//`), "it is a // comment, which JSON does not have; in YAML, write #"},
-}
-
-func explainYAML(err error, text string) error {
-	line, message := 0, strings.TrimPrefix(err.Error(), "yaml: ")
-	if m := yamlError.FindStringSubmatch(err.Error()); m != nil {
-		line, _ = strconv.Atoi(m[1])
-		message = m[2]
-	}
-	// The parser may notice a slip a line early or late, and gives no number for the first.
-	lines := strings.Split(text, "\n")
-	for i := max(line-2, 0); i <= line && i < len(lines); i++ {
-		for _, slip := range slips {
-			if slip.pattern.MatchString(lines[i]) {
-				return atLine(i+1, "not valid YAML or JSON: %s", slip.cause)
-			}
-		}
-	}
-	if line == 0 {
-		return fmt.Errorf("not valid YAML or JSON: %s", message)
-	}
-	return atLine(line, "not valid YAML or JSON: %s; indent with spaces, and put quotes around text that holds any of { } [ ] * : #", message)
-}
-
 // A reader takes the value of one key into a Draft.
 type reader func(*yaml.Node) error
 
@@ -141,7 +66,7 @@ type readers map[string]reader
 
 // find takes a key as a job file or a flag spells it.
 func (r readers) find(key string) (string, error) {
-	for _, name := range []string{fold(key), fold(key) + "s"} {
+	for _, name := range []string{Fold(key), Fold(key) + "s"} {
 		if r[name] != nil {
 			return name, nil
 		}
@@ -189,7 +114,7 @@ func (d *Draft) keys() readers {
 
 		"image":      one(into(&d.Image)),
 		"use":        many(onto(&d.Use)),
-		"network":    one(parsed(&d.Network, parseYesNo)),
+		"network":    one(parsed(&d.Network, ParseYesNo)),
 		"checkpoint": one(into(&d.Checkpoint)),
 
 		"gpus":       one(parsed(&d.GPUs, parseWhole)),
@@ -332,7 +257,8 @@ func parseFileName(text string) (string, error) {
 	return text, nil
 }
 
-func parseYesNo(text string) (yes bool, err error) {
+// ParseYesNo reads true or false, in any of YAML's spellings.
+func ParseYesNo(text string) (yes bool, err error) {
 	if yaml.Unmarshal([]byte(text), &yes) != nil {
 		return false, fmt.Errorf("%q is not true or false", text)
 	}

@@ -31,7 +31,7 @@ func ParseMoment(text string, now time.Time) (time.Time, error) {
 		return at, nil
 	}
 	delay, err := ParseDuration(strings.TrimPrefix(text, "+"))
-	if err != nil || !strings.ContainsAny(text, "smhd") {
+	if err != nil || !strings.ContainsAny(strings.ToLower(text), "smhd") {
 		return now, fmt.Errorf("%q is not a time such as 18:00 or '2030-05-01 09:00', or a delay such as 2h", text)
 	}
 	return now.Add(time.Duration(delay)), nil

@@ -42,7 +42,7 @@ func (s Safety) Retractable() bool { return s.AllowGuests && s.Verifies() }
 
 func (s *Safety) keys() readers {
 	return readers{
-		"allow_guests": one(parsed(&s.AllowGuests, parseYesNo)),
+		"allow_guests": one(parsed(&s.AllowGuests, ParseYesNo)),
 		"verify": one(parsed(&s.Verify, func(text string) (string, error) {
 			if text = strings.ToLower(text); text == "false" || text == "no" { // What YAML tools make of off.
 				text = VerifyOff

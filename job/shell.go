@@ -53,6 +53,8 @@ type hole struct {
 	start int
 }
 
+var comparisons = []syntax.BinTestOperator{syntax.TsEql, syntax.TsNeq, syntax.TsLeq, syntax.TsGeq, syntax.TsLss, syntax.TsGtr}
+
 func compileScript(t template) (script, error) {
 	var d draftScript
 	var b strings.Builder
@@ -99,6 +101,18 @@ func compileScript(t template) (script, error) {
 			}
 		case *syntax.ArithmExp, *syntax.ArithmCmd, *syntax.LetClause, *syntax.CStyleLoop:
 			d.mark(n, arithmetic)
+		// Where /bin/sh is bash, these compute too.
+		case *syntax.BinaryTest:
+			if slices.Contains(comparisons, n.Op) {
+				d.mark(n, arithmetic)
+			}
+		case *syntax.ParamExp:
+			if n.Slice != nil {
+				d.markSums(n.Slice.Offset, n.Slice.Length)
+			}
+			d.markSums(n.Index)
+		case *syntax.Assign:
+			d.markSums(n.Index)
 		case *syntax.CmdSubst:
 			d.mark(n, expanding)
 		}
@@ -120,6 +134,14 @@ func (d *draftScript) within(node syntax.Node) (first, end int) {
 func (d *draftScript) mark(node syntax.Node, q quoting) {
 	for i, end := d.within(node); i < end; i++ {
 		d.quoting[i] = q
+	}
+}
+
+func (d *draftScript) markSums(sums ...syntax.ArithmExpr) {
+	for _, sum := range sums {
+		if sum != nil {
+			d.mark(sum, arithmetic)
+		}
 	}
 }
 
@@ -185,7 +207,7 @@ func (d *draftScript) rewrite(sc *script) error {
 			b.WriteString("'" + word + "$'")
 		case arithmetic:
 			b.WriteString("${" + name + "}")
-			if !slices.Contains(sc.numeric, h.piece) {
+			if !slices.ContainsFunc(sc.numeric, func(p piece) bool { return p.field == h.field }) {
 				sc.numeric = append(sc.numeric, h.piece)
 			}
 		case verbatim:

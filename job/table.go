@@ -113,7 +113,7 @@ func layoutOf(sample []record, wanted map[string]bool) (l layout) {
 	for _, r := range sample {
 		named := 0
 		for _, cell := range r.cells {
-			name := fold(strings.TrimSpace(cell))
+			name := Fold(strings.TrimSpace(cell))
 			named += howMany(name != "" && wanted[name] && commonFields[name] == noField)
 		}
 		// A title of one word may happen to be a column's name.
@@ -154,10 +154,13 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 			t.Columns, kept = append(t.Columns, name), append(kept, i)
 		}
 	}
+	if len(kept) == 0 {
+		return nil, errNoTable(text, l.separator)
+	}
 	if len(kept) > maxColumns {
 		return nil, atLine(l.header.line, "the table has more than %d columns", maxColumns)
 	}
-	if l.named == 0 && len(kept) > 0 && slices.ContainsFunc(t.Columns, anyNumber.MatchString) {
+	if l.named == 0 && slices.ContainsFunc(t.Columns, anyNumber.MatchString) {
 		return nil, atLine(l.header.line, "this row holds values, not the names of the columns; add a header above it")
 	}
 	if err := checkNames(t.Columns); err != nil {
@@ -187,7 +190,7 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 		}
 	}
 	if len(t.Rows) == 0 {
-		return nil, errors.New("the file needs a header that names the columns, and a row below it for each task")
+		return nil, errNoRows
 	}
 	if t.startsWithUnits() {
 		return nil, atLine(first.line, "this row looks like units and not like a task; remove it, or, if it is a task, move it down")
@@ -196,6 +199,16 @@ func parseTable(text string, wanted map[string]bool) (*Table, error) {
 		return nil, atLine(last.line, "this row looks like totals and not like a task; remove it, or, if it is a task, move it up")
 	}
 	return t, nil
+}
+
+var errNoRows = errors.New("the file needs a header that names the columns, and a row below it for each task")
+
+// errNoTable says why a file has no header: its first record cannot be read, or there is none.
+func errNoTable(text string, separator rune) error {
+	for _, err := range records(text, separator) {
+		return cmp.Or(err, errNoRows)
+	}
+	return errNoRows
 }
 
 // startsWithUnits tells whether the first row has text only above columns of numbers, with gaps or brackets to show for it.
@@ -256,7 +269,7 @@ func (l layout) row(r record, kept []int, wanted map[string]bool) ([]string, err
 		row[i] = r.cells[at]
 		// Where semicolons part the columns, 0,5 is most likely a half, which few programs would read as one.
 		if l.separator != ',' && strings.Contains(row[i], ",") && decimalComma.MatchString(row[i]) &&
-			(wanted[""] || wanted[fold(l.header.cells[at])]) {
+			(wanted[""] || wanted[Fold(l.header.cells[at])]) {
 			return nil, fmt.Errorf("%s looks like a number with a decimal comma, and would reach the command as it is written; "+
 				"use a decimal point, or, to keep the comma, save the file with commas between the columns", row[i])
 		}

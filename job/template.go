@@ -41,8 +41,8 @@ var (
 	fileFields = map[string]fieldKind{"/": baseField, "/.": stemField, ".": bareField, "//": dirField}
 )
 
-// fold makes names equal that differ only as a header and its placeholder tend to.
-func fold(name string) string { return nameFolder.Replace(strings.ToLower(name)) }
+// Fold makes keys and placeholders equal that differ only in letter case, or in space, - and _.
+func Fold(name string) string { return nameFolder.Replace(strings.ToLower(name)) }
 
 var nameFolder = strings.NewReplacer(" ", "_", "-", "_")
 
@@ -103,17 +103,17 @@ func (s *Spec) names() names {
 
 func (n names) add(name string, f field) {
 	n.exact[name] = f
-	if _, ambiguous := n.folded[fold(name)]; ambiguous && f.kind != valueField {
+	if _, ambiguous := n.folded[Fold(name)]; ambiguous && f.kind != valueField {
 		f = field{}
 	}
-	n.folded[fold(name)] = f
+	n.folded[Fold(name)] = f
 }
 
 func (n names) lookup(name string) field {
 	if f, ok := n.exact[name]; ok {
 		return f
 	}
-	return n.folded[fold(name)]
+	return n.folded[Fold(name)]
 }
 
 // A template is text cut at its placeholders.
@@ -333,6 +333,13 @@ func (t Template) Prefix() string { return t.text.prefix() }
 
 // Constant tells whether the text has no placeholder.
 func (t Template) Constant() bool { return t.text.constant() }
+
+// Numbered tells whether the text differs between tasks only in runs of digits.
+func (t Template) Numbered() bool {
+	return !slices.ContainsFunc(t.text, func(p piece) bool {
+		return p.field.kind != noField && p.field.kind != indexField && (p.field.kind != itemField || t.spec.Array == nil)
+	})
+}
 
 // Late tells whether the text has a placeholder whose value, or the file that it names, is not there before the job is submitted.
 func (t Template) Late() bool { return t.text.uses(jobField, attemptField, portField, outputField) }

@@ -3,7 +3,6 @@ package job
 import (
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -95,7 +94,7 @@ func ParseUtility(text string) (u Utility, err error) {
 			if d, bad := ParseDuration(text); isTime && bad == nil {
 				n, err = time.Duration(d).Seconds(), nil
 			}
-			ok = ok && err == nil && n >= 0 && !math.IsInf(n, 0)
+			ok = ok && err == nil && n >= 0 && n <= 1e12
 			return n
 		}
 		if c != nil {

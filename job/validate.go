@@ -38,6 +38,8 @@ const (
 	maxGPUs       = 64
 	maxProcesses  = 1 << 20
 	maxRetries    = 1000
+	// maxValuePieces keeps a long value that is used often from filling the memory before the command's size is known.
+	maxValuePieces = 1 << 18
 )
 
 var errTooManyTasks = errors.New("the job has more than 10,000,000 tasks; split it, or give each task more of the work")
@@ -59,7 +61,7 @@ func (l Limits) Validate() error {
 		return fmt.Errorf("retries is %d; it must be from 0 to %d", l.Retries, maxRetries)
 	case !(l.MinTrust >= 0 && l.MinTrust <= 1):
 		return fmt.Errorf("min-trust is %v; it must be from 0 to 1", l.MinTrust)
-	case len(l.Require) > maxExpression || len(l.Rank) > maxExpression:
+	case max(len(l.Require), len(l.Rank), len(l.Optimize), len(l.Reservation)) > maxExpression:
 		return fmt.Errorf("an expression may have at most %d bytes", maxExpression)
 	}
 	return cmp.Or(l.Service.validate(), l.Safety.validate())
@@ -70,6 +72,9 @@ func (s *Spec) Validate() error {
 	s.compiled = nil
 	if err := cmp.Or(s.Limits.Validate(), s.validateText(), s.validateRuntime(), s.validateGang(), s.validateItems()); err != nil {
 		return err
+	}
+	if s.valuePieces() > maxValuePieces {
+		return errLongCommand
 	}
 	p, err := s.compile()
 	if err != nil {
@@ -111,8 +116,12 @@ func (s *Spec) validateText() error {
 			return fmt.Errorf("%s cannot be set: names that start with PEERGRID_ are set by the worker", shorten(name, 40))
 		}
 	}
+	texts := append(s.texts(), s.Name, s.OutDir, s.Require, s.Rank)
+	for _, value := range s.Values {
+		texts = append(texts, value.Text)
+	}
 	var total Size
-	for _, text := range append(s.texts(), s.Name, s.OutDir, s.Require, s.Rank) {
+	for _, text := range texts {
 		if total += Size(len(text) + 1); total > MaxCommandSize {
 			return errLongCommand
 		}
@@ -121,6 +130,22 @@ func (s *Spec) validateText() error {
 		}
 	}
 	return nil
+}
+
+// valuePieces counts the parts that Values are cut into, once for each use of them.
+func (s *Spec) valuePieces() (count int) {
+	if len(s.Values) == 0 {
+		return 0
+	}
+	n := s.names()
+	for _, text := range append(s.texts(), s.OutDir) {
+		for _, p := range n.cut(text) {
+			if p.field.kind == valueField {
+				count += len(n.values[p.field.n])
+			}
+		}
+	}
+	return count
 }
 
 func checkText(text string) error {
@@ -195,12 +220,15 @@ func (s *Spec) validateItems() error {
 			}
 		}
 	}
-	names := slices.Concat(s.Names(), s.Ports)
+	names, columns := slices.Concat(s.Names(), s.Ports), map[string]bool{}
+	for _, name := range s.Names() {
+		columns[Fold(name)] = true
+	}
 	for name, value := range s.Values {
 		if err := checkItem(value.Text); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(s.Names(), func(column string) bool { return fold(column) == fold(name) }) {
+		if !columns[Fold(name)] {
 			names = append(names, name)
 		} else if !value.Varies {
 			return fmt.Errorf(`%q is both a column and a parameter; rename one or, for a service, write with: {%[1]s: "{%[1]s}"}`, name)
@@ -277,28 +305,18 @@ func (s *Spec) validateOutputs(p *plan) error {
 // validateSizes makes sure that the longest values still leave a command that can be started.
 func (s *Spec) validateSizes(p *plan) error {
 	known := map[field]Size{}
-	longest := func(f field) Size {
-		if _, ok := known[f]; !ok {
-			known[f] = s.longest(f)
-		}
-		return known[f]
-	}
+	longest := func(f field) Size { return s.longest(f, known) }
 	total := longest(field{kind: itemField})
 	if total > maxArgument-64 {
 		return errLongArgument
 	}
 	for _, f := range p.passed {
-		total += longest(f)
+		if total += longest(f); longest(f) > maxArgument-64 {
+			return errLongArgument
+		}
 	}
 	for _, t := range slices.Concat(p.argv, p.env, p.outputs) {
-		var size Size
-		for _, piece := range t {
-			if piece.field.kind == noField {
-				size += Size(len(piece.text))
-			} else {
-				size += longest(piece.field)
-			}
-		}
+		size := s.longestOf(t, known)
 		if size > maxArgument {
 			return errLongArgument
 		}
@@ -310,23 +328,39 @@ func (s *Spec) validateSizes(p *plan) error {
 	return nil
 }
 
-// longest gives an upper bound on the length of a field's values.
-func (s *Spec) longest(f field) Size {
-	switch {
-	case f.kind == indexField || f.kind == jobField || f.kind == attemptField || f.kind == itemField && s.Array != nil:
-		return 64
-	case f.kind == itemField && s.listed() == 0:
-		var sum Size
-		for i, axis := range s.Each {
-			sum += Size(len(axis.Name)+2) + s.longest(field{axisField, i})
+// longestOf gives an upper bound on the length of a template's text. known has the fields that were measured before.
+func (s *Spec) longestOf(t template, known map[field]Size) (size Size) {
+	for _, piece := range t {
+		if piece.field.kind == noField {
+			size += Size(len(piece.text))
+		} else {
+			size += s.longest(piece.field, known)
 		}
-		return sum
 	}
-	var n int
-	for _, pos := range s.samples(f) {
-		n = max(n, len(values{spec: s, pos: pos}.get(f)))
+	return size
+}
+
+func (s *Spec) longest(f field, known map[field]Size) Size {
+	size, ok := known[f]
+	switch {
+	case ok:
+	case f.kind == indexField || f.kind == jobField || f.kind == attemptField || f.kind == itemField && s.Array != nil:
+		size = 64
+	case f.kind == valueField:
+		size = s.longestOf(s.plan().names.values[f.n], known)
+	case f.kind == outputField:
+		size = s.longestOf(s.plan().outputs[f.n], known)
+	case f.kind == itemField && s.listed() == 0:
+		for i, axis := range s.Each {
+			size += Size(len(axis.Name)+2) + s.longest(field{axisField, i}, known)
+		}
+	default:
+		for _, pos := range s.samples(f) {
+			size = max(size, Size(len(values{spec: s, pos: pos}.get(f))))
+		}
 	}
-	return Size(n)
+	known[f] = size
+	return size
 }
 
 // samples gives positions at which a field takes each of its values. One stands for all of an array's.
@@ -338,9 +372,10 @@ func (s *Spec) samples(f field) []int {
 	case f.kind == itemField && n == 0:
 		n, stride = len(s.Each[0].Values), s.stride(0)
 	case f.kind == valueField:
-		positions := []int{0}
+		positions, seen := []int{0}, map[field]bool{{}: true}
 		for _, p := range s.plan().names.values[f.n] {
-			if p.field.kind != noField {
+			if !seen[p.field] {
+				seen[p.field] = true
 				positions = append(positions, s.samples(p.field)...)
 			}
 		}

@@ -88,17 +88,15 @@ func (a *app) backup(ctx context.Context, w io.Writer) error {
 	if _, err := c.Node.Status(ctx, nil); errors.Is(err, client.ErrNoNode) {
 		return node.Backup(ctx, a.dir, contextWriter{ctx, w})
 	}
-	stream, err := c.Operator.Backup(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	for stream.Receive() {
-		if _, err := w.Write(stream.Msg().Data); err != nil {
+	for part, err := range client.Stream(ctx, c.Operator.Backup, nil) {
+		if err == nil {
+			_, err = w.Write(part.Data)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return stream.Err()
+	return nil
 }
 
 func restoreCommand(a *app) *cobra.Command {

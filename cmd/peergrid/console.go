@@ -93,6 +93,9 @@ func (c *console) say(format string, args ...any) {
 
 // printable spells out what a terminal would act on instead of showing.
 func printable(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	var b strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) {

@@ -42,7 +42,7 @@ var (
 		{"stdout", "write the tasks' stdout to `FILE`, which may hold placeholders"},
 		{"stderr", "write the tasks' stderr to `FILE`, which may hold placeholders"},
 	}
-	limitFlags = slices.Concat([][2]string{
+	limitFlags = [][2]string{
 		{"cpus", "`N` cores for each task (default 1)"},
 		{"memory", "`SIZE` of memory that each task needs, such as 8G (default none set aside)"},
 		{"disk", "`SIZE` of disk that each task needs (default none set aside)"},
@@ -55,7 +55,18 @@ var (
 		{"rank", "prefer the workers for which `EXPR` is highest"},
 		{"min-trust", "use only workers that this node trusts at least to a `LEVEL` from 0 to 1 (default 0)"},
 		{"estimate", "the `TIME` that one task is likely to take, as a hint to the scheduler"},
-	}, serviceFlags, safetyFlags)
+		{"qos", "the service `LEVEL`: best-effort, controlled or guaranteed (default best-effort)"},
+		{"priority", "go before this node's jobs with a lower `N`, from -100 to 100 (default 0)"},
+		{"optimize", "pick workers for `WHAT`: time, cost, reliability, or weights such as 'time=2,cost=1' (default time)"},
+		{"deadline", "refuse the job unless it can finish by `WHEN`, such as 2h or 18:00; needs --estimate (default none)"},
+		{"budget", "spend at most this many `CREDITS` (default no limit)"},
+		{"value", "the `WORTH` of meeting the deadline, beside this node's other jobs (default 1)"},
+		{"max-fails", "stop the job once `N` tasks have failed (default never)"},
+		{"reservation", "run inside the reservation with this `ID`; see 'peergrid reserve'"},
+		{"allow-guests", "let guests run the tasks, and so read the command and the inputs (default members only)"},
+		{"verify", "`HOW` to check results: off, adaptive, or on N nodes each (default adaptive, for guests' alone)"},
+		{"security", "use only workers of at least this `LEVEL`: low, medium, high or top (default low)"},
+	}
 )
 
 // jobFlags are the settings of a command line, in order.
@@ -123,6 +134,9 @@ func (f jobFlags) draft(cmd *cobra.Command, args []string) (d *job.Draft, base s
 	if f.has("each") {
 		d.Each = nil
 	}
+	if f.has("gang", "nodes", "part") && d.Gang != nil {
+		d.Gang.Parts = nil
+	}
 	if len(command) > 0 || f.has("shell") {
 		d.Command, d.Shell = command, ""
 	}
@@ -137,7 +151,7 @@ func (f jobFlags) draft(cmd *cobra.Command, args []string) (d *job.Draft, base s
 			if err != nil {
 				return nil, "", err
 			}
-			s.value = job.Locate(here, s.value)
+			s.value = rooted(here, s)
 		}
 		if err := d.Set(s.key, s.value); err != nil {
 			return nil, "", err
@@ -146,29 +160,23 @@ func (f jobFlags) draft(cmd *cobra.Command, args []string) (d *job.Draft, base s
 	return d, base, nil
 }
 
+// rooted makes the path in a flag absolute, and leaves any =DEST as it is.
+func rooted(here string, s setting) string {
+	in, err := job.ParseInput(s.value)
+	if err != nil || strings.HasPrefix(s.key, "each") {
+		return job.Locate(here, s.value)
+	}
+	escape := strings.NewReplacer("=", `\=`).Replace
+	if in.Dest == "" {
+		return escape(job.Locate(here, in.Source))
+	}
+	return escape(job.Locate(here, in.Source)) + "=" + escape(in.Dest)
+}
+
 func (f jobFlags) has(keys ...string) bool {
 	return slices.ContainsFunc(f, func(s setting) bool { return slices.Contains(keys, s.key) })
 }
 
 func isJobFile(name string) bool {
 	return name == "-" || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
-}
-
-// prepare reads the job of a run or submit command, and says what travels with it unasked.
-func (a *app) prepare(cmd *cobra.Command, args []string, flags jobFlags) (*client.Submission, error) {
-	d, base, err := flags.draft(cmd, args)
-	if err != nil {
-		return nil, exitError{exitUsage, err}
-	}
-	sub, err := a.client().Prepare(d, base)
-	if err != nil {
-		return nil, exitError{exitUsage, err}
-	}
-	if len(sub.Named) > 0 {
-		a.say("sending %s, which the command names", some(sub.Named))
-	}
-	for _, note := range sub.Notes {
-		a.say("%s", note)
-	}
-	return sub, nil
 }

@@ -98,25 +98,6 @@ func (a *app) showJob(j *apiv1.Job) {
 	a.progress(int64(j.Done+j.Failed+j.Cancelled), int64(j.Tasks), label+runningSteps(j))
 }
 
-func eachTask(ctx context.Context, c *client.Client, ref string, visit func(*apiv1.Task) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	stream, err := c.Jobs.Tasks(ctx, &apiv1.JobRef{Job: ref})
-	if err != nil {
-		cancel()
-		return err
-	}
-	defer stream.Close()
-	defer cancel() // first, because closing would wait for the rest of the stream
-	for stream.Receive() {
-		for _, task := range stream.Msg().Tasks {
-			if err := visit(task); err != nil {
-				return err
-			}
-		}
-	}
-	return stream.Err()
-}
-
 func tasksCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "tasks JOB",
@@ -126,7 +107,7 @@ func tasksCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if a.json {
 				array := newJSONArray(a.stdout)
-				if err := eachTask(cmd.Context(), a.client(), args[0], func(t *apiv1.Task) error { return array.add(fields(t)) }); err != nil {
+				if err := a.client().EachTask(cmd.Context(), args[0], func(t *apiv1.Task) error { return array.add(fields(t)) }); err != nil {
 					return err
 				}
 				return array.end("")
@@ -140,7 +121,7 @@ func tasksCommand(a *app) *cobra.Command {
 				from = 0
 			}
 			out := newTable(a.stdout, []any{"STEP", "INDEX", "ITEM", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CORES", "MEMORY", "DISK", "REASON"}[from:]...)
-			err = eachTask(cmd.Context(), a.client(), args[0], func(t *apiv1.Task) error {
+			err = a.client().EachTask(cmd.Context(), args[0], func(t *apiv1.Task) error {
 				if t.Reused != "" {
 					t.Reason = "reused from job " + t.Reused
 				}
@@ -236,7 +217,7 @@ func waitCommand(a *app) *cobra.Command {
 
 // firstFailure gives the error of a job that failed.
 func firstFailure(ctx context.Context, c *client.Client, j *apiv1.Job) error {
-	err := eachTask(ctx, c, j.Id, func(t *apiv1.Task) error {
+	err := c.EachTask(ctx, j.Id, func(t *apiv1.Task) error {
 		if t.State == "failed" {
 			return exitError{exitFailed, errors.New(describeStepFailure(t))}
 		}

@@ -22,7 +22,12 @@ type member struct {
 
 func (o object) MarshalJSON() ([]byte, error) {
 	var b bytes.Buffer
-	enc := newEncoder(&b)
+	err := o.writeTo(&b)
+	return b.Bytes(), err
+}
+
+func (o object) writeTo(b *bytes.Buffer) error {
+	enc := newEncoder(b)
 	b.WriteByte('{')
 	for i, m := range o {
 		if i > 0 {
@@ -30,11 +35,11 @@ func (o object) MarshalJSON() ([]byte, error) {
 		}
 		b.WriteString(`"` + m.name + `":`)
 		if err := enc.Encode(m.value); err != nil {
-			return nil, err
+			return err
 		}
+		b.Truncate(b.Len() - 1) // the encoder's newline
 	}
-	b.WriteByte('}')
-	return b.Bytes(), nil
+	return b.WriteByte('}')
 }
 
 func newEncoder(w io.Writer) *json.Encoder {
@@ -115,10 +120,10 @@ func (j *jsonArray) add(o object) error {
 		j.line.WriteString(j.opening + "\n  ")
 	}
 	j.started = true
-	if err := newEncoder(&j.line).Encode(o); err != nil {
+	if err := o.writeTo(&j.line); err != nil {
 		return err
 	}
-	_, err := j.out.Write(bytes.TrimSuffix(j.line.Bytes(), []byte("\n")))
+	_, err := j.out.Write(j.line.Bytes())
 	return err
 }
 

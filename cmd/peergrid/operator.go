@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/peergrid/peergrid/client"
 	"github.com/peergrid/peergrid/client/apiv1"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/node/events"
@@ -57,27 +58,25 @@ Only a super-peer sees its members join and leave, and offloads. With --json eac
 		Example: "  peergrid events -f\n  peergrid events --kind member,grid.failover --json",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			stream, err := a.client().Operator.Events(cmd.Context(), req)
-			if err != nil {
-				return err
-			}
-			defer stream.Close()
 			started := false
-			for stream.Receive() {
-				if missed := stream.Msg().Missed; missed > 0 {
+			for batch, err := range client.Stream(cmd.Context(), a.client().Operator.Events, req) {
+				if err != nil && (!started || !req.Follow) {
+					return err
+				}
+				if missed := batch.GetMissed(); missed > 0 {
 					a.say("%s no longer kept", count(int64(missed), "event"))
 				}
-				for _, e := range stream.Msg().Events {
+				for _, e := range batch.GetEvents() {
 					if err := a.printEvent(e); err != nil {
 						return err
 					}
 				}
 				started = true
 			}
-			if started && req.Follow {
+			if req.Follow {
 				return exitError{exitNoNode, errors.New("the node has stopped")}
 			}
-			return stream.Err()
+			return nil
 		},
 	}
 	cmd.Flags().BoolVarP(&req.Follow, "follow", "f", false, "go on as more happen")

@@ -72,6 +72,9 @@ func (r *results) fetch(ctx context.Context, c *client.Client, ref string, j *ap
 		}
 		return r.array.add(o)
 	}
+	if r.onTask == nil && r.array == nil {
+		r.OnTask = nil // With one, what is printed is flushed after each task.
+	}
 	if len(j.Steps) == 0 {
 		return c.Fetch(ctx, ref, r.FetchOptions)
 	}

@@ -49,15 +49,18 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := os.ReadFile(f.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	text, err := job.ReadText("", f.path)
+	if err == nil {
+		err = yaml.Unmarshal([]byte(text), &f.document)
 	}
-	if err := yaml.Unmarshal(data, &f.document); err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", f.path, err)
 	}
 	if len(f.document.Content) == 0 {
-		f.document = yaml.Node{Kind: yaml.DocumentNode, HeadComment: strings.TrimSpace(string(data)), Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+		f.document = yaml.Node{Kind: yaml.DocumentNode, HeadComment: strings.TrimSpace(text), Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+	}
+	if m := f.mapping(); m.Tag == "!!null" { // It has only --- and comments.
+		m.Kind, m.Tag, m.Value = yaml.MappingNode, "", ""
 	}
 	if f.mapping().Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("%s: write one setting on each line, as in 'cpus: 4'", f.path)
@@ -119,9 +122,8 @@ func set(flag *pflag.Flag, where string, values []string) error {
 		return fmt.Errorf("%s: %s takes one value", where, flag.Name)
 	}
 	for _, value := range values {
-		var yes bool
-		if flag.Value.Type() == "bool" && yaml.Unmarshal([]byte(value), &yes) == nil {
-			value = fmt.Sprint(yes) // People also write yes, no, on and off.
+		if yes, err := job.ParseYesNo(value); err == nil && flag.Value.Type() == "bool" {
+			value = fmt.Sprint(yes)
 		}
 		if err := flag.Value.Set(value); err != nil {
 			return fmt.Errorf("%s: bad %s %q: %w", where, flag.Name, value, err)
@@ -187,11 +189,8 @@ func caps(l node.Lending) map[string]any {
 		}
 	}
 	for name, size := range map[string]job.Size{"memory": l.Memory, "disk": l.Disk, "bandwidth": l.Bandwidth} {
-		var rounded job.Size
-		if size != 0 && rounded.Set(size.String()) == nil && rounded == size {
-			values[name] = size.String()
-		} else if size != 0 {
-			values[name] = fmt.Sprintf("%dB", int64(size))
+		if exact, _ := size.MarshalText(); size != 0 {
+			values[name] = string(exact)
 		}
 	}
 	for name, on := range map[string]bool{"when-idle": l.WhenIdle, "on-battery": l.OnBattery} {

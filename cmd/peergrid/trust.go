@@ -10,13 +10,6 @@ import (
 	"github.com/peergrid/peergrid/client/apiv1"
 )
 
-// safetyFlags say who may run a job, and how its results are checked.
-var safetyFlags = [][2]string{
-	{"allow-guests", "let guests run the tasks, and so read the command and the inputs (default members only)"},
-	{"verify", "`HOW` to check results: off, adaptive, or on N nodes each (default adaptive, for guests' alone)"},
-	{"security", "use only workers of at least this `LEVEL`: low, medium, high or top (default low)"},
-}
-
 func trustCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trust [NODE]",

@@ -39,7 +39,11 @@ func whyCommand(a *app) *cobra.Command {
 			}
 			lines := []string{printable(describeJob(j))}
 			for _, cause := range causes {
-				lines = append(lines, fmt.Sprintf("%s failed, first task %d: %s", count(cause.Count, "task"), cause.Index, printable(cause.Reason)))
+				first := fmt.Sprint("task ", cause.Index)
+				if cause.Step != "" {
+					first += " of step " + printable(cause.Step)
+				}
+				lines = append(lines, fmt.Sprintf("%s failed, first %s: %s", count(cause.Count, "task"), first, printable(cause.Reason)))
 			}
 			if !client.Ended(j) {
 				lines = append(lines, describeMatch(why))
@@ -56,10 +60,11 @@ func whyCommand(a *app) *cobra.Command {
 	}
 }
 
-// A failureCause is a reason that failed tasks share. Index is that of the first.
+// A failureCause is a reason that failed tasks share. Step and Index are those of the first.
 type failureCause struct {
 	Reason string `json:"reason"`
 	Count  int    `json:"count"`
+	Step   string `json:"step"`
 	Index  int64  `json:"index"`
 }
 
@@ -71,7 +76,7 @@ func failureCauses(ctx context.Context, c *client.Client, j *apiv1.Job) ([]failu
 	if j.Failed == 0 {
 		return causes, nil
 	}
-	err := eachTask(ctx, c, j.Id, func(t *apiv1.Task) error {
+	err := c.EachTask(ctx, j.Id, func(t *apiv1.Task) error {
 		if t.State != "failed" {
 			return nil
 		}
@@ -81,7 +86,7 @@ func failureCauses(ctx context.Context, c *client.Client, j *apiv1.Job) ([]failu
 				t.Reason = "other causes, which 'peergrid tasks " + j.Id + "' lists"
 			}
 			if i == len(causes) {
-				causes = append(causes, failureCause{Reason: t.Reason, Index: t.Index})
+				causes = append(causes, failureCause{Reason: t.Reason, Step: t.Step, Index: t.Index})
 			}
 		}
 		causes[i].Count++

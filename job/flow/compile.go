@@ -71,11 +71,14 @@ func Compile(file, content string, opts Options) (*Compiled, error) {
 	if len(p.problems) > 0 {
 		return nil, p.problems.sorted()
 	}
-	c := newCompiler(opts)
-	sc := &scope{origin: &origin{file: p.file, base: filepath.Dir(file), services: def.services}, params: params{}}
+	return newCompiler(p.file, opts).compile(&origin{file: p.file, base: filepath.Dir(file), services: def.services}, def)
+}
+
+func (c *compiler) compile(o *origin, def *flowDef) (*Compiled, error) {
+	sc := &scope{origin: o, params: params{}}
 	c.flowParams(sc, def)
-	c.flow.Name, c.outDir = sc.params.fill(def.name.value).Text, sc.params.fill(def.outDir.value).Text
-	for _, s := range opts.Settings {
+	c.flow.Name, c.outDir = c.fill(sc.params, def.name.value).Text, c.fill(sc.params, def.outDir.value).Text
+	for _, s := range c.Settings {
 		switch key := job.Fold(s[0]); key {
 		case "name":
 			c.flow.Name = s[1]
@@ -97,6 +100,7 @@ func Compile(file, content string, opts Options) (*Compiled, error) {
 
 type compiler struct {
 	Options
+	file      string
 	flow      *Flow
 	files     [][]job.Match
 	dataLines map[string]int
@@ -108,17 +112,19 @@ type compiler struct {
 	// err is a failure that is not the flow's.
 	err error
 
+	listings  job.Listings
 	loaded    map[string]*service
 	published map[string]*Published
-	// stack has the services that are being expanded, and expansions counts all steps tried.
-	stack      []*service
-	expansions int
+	// stack has the services that are being expanded.
+	stack []*service
+	// spent is about the size of all that has been tried, which services, parameters and backtracking can multiply.
+	spent job.Size
 	// checking stands for the entry of a service that is being checked, with all its recipes, and read lists its files.
 	checking *Published
 	read     []string
 }
 
-func newCompiler(opts Options) *compiler {
+func newCompiler(file string, opts Options) *compiler {
 	if opts.Prepare == nil {
 		opts.Prepare = func(d *job.Draft, base string) (*job.Spec, []string, error) {
 			spec, _, err := d.Resolve(base)
@@ -126,8 +132,8 @@ func newCompiler(opts Options) *compiler {
 		}
 	}
 	return &compiler{
-		Options: opts, flow: &Flow{steps: map[string]int{}, data: map[string]int{}},
-		dataLines: map[string]int{}, loaded: map[string]*service{}, published: map[string]*Published{},
+		Options: opts, file: file, flow: &Flow{steps: map[string]int{}, data: map[string]int{}},
+		dataLines: map[string]int{}, listings: job.Listings{}, loaded: map[string]*service{}, published: map[string]*Published{},
 	}
 }
 
@@ -163,6 +169,9 @@ type scope struct {
 	data  map[string]port
 	defs  map[string]*stepDef
 	built map[string]*built
+	near  map[string]bool
+	// columns has, for a step whose items are rows, the placeholders of the steps that follow it.
+	columns map[*stepDef][]string
 	// path has the steps that are being compiled, each because the one before it names it.
 	path []string
 
@@ -214,7 +223,23 @@ func (at place) problem(format string, args ...any) Problem {
 	return Problem{File: at.file, Line: at.line, Step: at.step, Message: fmt.Sprintf(format, args...)}
 }
 
-func (c *compiler) fail(at place, format string, args ...any) { c.report(at.problem(format, args...)) }
+func (c *compiler) fail(at place, format string, args ...any) {
+	if c.failures++; !c.problems.full() {
+		c.problems.add(at.problem(format, args...))
+	}
+}
+
+// perPart is what a step, a recipe or a data node costs besides its text, and perName what a word in a list does.
+const perPart, perName = 128, 8
+
+// spend counts bytes that the flow expands to, and reports whether it may go on.
+func (c *compiler) spend(bytes int) bool {
+	if c.spent += job.Size(bytes); c.spent <= job.MaxSpecSize {
+		return true
+	}
+	c.report(Problem{File: c.file, Message: fmt.Sprintf("with its services and parameters filled in, the flow takes more than %s; split it", job.MaxSpecSize)})
+	return false
+}
 
 func (c *compiler) report(p Problem) {
 	c.failures++
@@ -274,6 +299,7 @@ func (c *compiler) graph(sc *scope, g *graph) {
 		}
 		sc.defs[def.name.value] = def
 	}
+	sc.findColumns(g.steps)
 	for _, def := range g.steps {
 		c.need(sc, place{}, def.name.value)
 	}
@@ -294,13 +320,13 @@ func (c *compiler) need(sc *scope, at place, name string) *built {
 	case sc.defs[name] == nil && isData:
 		c.fail(at, "%s is a data node, and only a step will do here", name)
 	case sc.defs[name] == nil:
-		c.fail(at, "no step is named %q; %s", name, suggest(name, "steps", slices.Collect(maps.Keys(sc.defs))))
+		c.fail(at, "no step is named %q; %s", name, suggest(name, "steps", maps.Keys(sc.defs)))
 	case !begun:
 		sc.built[name], sc.path = nil, append(sc.path, name)
 		b = c.step(sc, sc.defs[name])
 		sc.built[name], sc.path = b, sc.path[:len(sc.path)-1]
 		return b
-	case b == nil && slices.Contains(sc.path, name):
+	case b == nil && !c.problems.full() && slices.Contains(sc.path, name):
 		cycle := append(slices.Clone(sc.path[slices.Index(sc.path, name):]), name)
 		c.fail(at, "these steps wait for each other, so none can start: %s", strings.Join(cycle, " needs "))
 	case b == nil:
@@ -321,7 +347,7 @@ func (c *compiler) source(sc *scope, at place, ref string) (p port, ok bool) {
 		return p, !dotted && p.Source != Source{}
 	}
 	if sc.defs[name] == nil {
-		hint := suggest(name, "steps and data nodes", slices.Concat(slices.Collect(maps.Keys(sc.defs)), slices.Collect(maps.Keys(sc.data))))
+		var hint any = suggest(name, "steps and data nodes", maps.Keys(sc.defs), maps.Keys(sc.data))
 		if _, err := os.Stat(job.Locate(sc.base, ref)); err == nil || strings.ContainsAny(ref, "/*") {
 			hint = fmt.Sprintf("to read files, name them below data, as in NAME: %s", ref)
 		}
@@ -332,9 +358,9 @@ func (c *compiler) source(sc *scope, at place, ref string) (p port, ok bool) {
 	if b == nil {
 		return p, false
 	}
-	names := slices.Sorted(maps.Keys(b.out))
-	if !dotted && len(names) == 1 {
-		portName = names[0]
+	names := maps.Keys(b.out)
+	if !dotted && len(b.out) == 1 {
+		portName = slices.Collect(names)[0]
 	}
 	if p, ok = b.out[portName]; !ok && dotted {
 		c.fail(at, "the step %s has no output %q; %s", name, portName, suggest(portName, "outputs", names))
@@ -346,9 +372,12 @@ func (c *compiler) source(sc *scope, at place, ref string) (p port, ok bool) {
 
 func (c *compiler) dataNode(sc *scope, def *dataDef) port {
 	at, kind := place{sc.origin, def.name.line, ""}, def.kind.value
+	if !c.spend(perPart + len(sc.prefix)) {
+		return port{}
+	}
 	var matches []job.Match
 	if def.published.line > 0 {
-		found := c.find(at.on(def.published.line), DataKind, sc.params.fill(def.published.value).Text)
+		found := c.find(at.on(def.published.line), DataKind, c.fill(sc.params, def.published.value).Text)
 		if found == nil {
 			return port{}
 		}
@@ -363,11 +392,11 @@ func (c *compiler) dataNode(sc *scope, def *dataDef) port {
 		}
 	}
 	for _, pattern := range def.paths {
-		filled := sc.params.fill(pattern.value).Text
+		filled := c.fill(sc.params, pattern.value).Text
 		if !c.confined(at.on(pattern.line), filled) {
 			return port{}
 		}
-		more, err := matchData(sc.base, filled)
+		more, err := c.matchData(sc.base, filled)
 		if err != nil {
 			c.fail(at.on(pattern.line), "data %s: %v", def.name.value, err)
 			return port{}
@@ -386,7 +415,7 @@ func (c *compiler) dataNode(sc *scope, def *dataDef) port {
 			return port{}
 		}
 		// A directory brings what is below it.
-		if !covered(node.Members, m.Dest) {
+		if !covered(node.Members, m.Dest) && c.spend(len(m.Dest)) {
 			node.Members, files = append(node.Members, m.Dest), append(files, m)
 		}
 	}
@@ -405,9 +434,9 @@ func covered(sorted []string, name string) bool {
 }
 
 // matchData names each match by what follows the directories that the pattern starts with.
-func matchData(base, pattern string) ([]job.Match, error) {
+func (c *compiler) matchData(base, pattern string) ([]job.Match, error) {
 	abs := absolute(base)
-	matches, err := job.Glob(abs, pattern, false)
+	matches, err := c.listings.Glob(abs, pattern, false)
 	if err == nil && (len(matches) == 0 || pattern == "") {
 		return nil, fmt.Errorf("no file matches %q in %s", pattern, abs)
 	}
@@ -448,7 +477,7 @@ func (c *compiler) find(at place, kind, ref string) *Published {
 		if missing, ok := errors.AsType[*NotFoundError](err); !ok {
 			c.err = cmp.Or(c.err, err)
 			c.failures++
-		} else if near := nearest(ref, slices.Collect(maps.Keys(at.services))); near != "" && kind == ServiceKind {
+		} else if near := nearest(ref, maps.Keys(at.services)); near != "" && kind == ServiceKind {
 			c.fail(at, "%v; did you mean %s?", missing, near)
 		} else {
 			c.lack(at, "%v", missing)

@@ -162,8 +162,8 @@ func TestProblems(t *testing.T) {
 		{"```yaml\n" + up, "f.yaml:1: not valid YAML or JSON: it is a Markdown fence"},
 		{"name:\u00a0x\n" + up, "f.yaml:1: not valid YAML or JSON: it has a no-break space"},
 		{"steps:\n\ta: {command: [x]}\n", "f.yaml:2: not valid YAML or JSON: it is indented with a tab"},
-		{"steps: &s\n  a: {<<: *s}\n", `unknown key "a"`},
-		{"steps:\n  a: &a {<<: *a, command: [x]}\n", "<< needs names with values"},
+		{"steps: &s\n  a: {<<: *s}\n", "stands for something that holds it"},
+		{"steps:\n  a: &a {<<: *a, command: [x]}\n", "stands for something that holds it"},
 	} {
 		_, err := Compile("f.yaml", c[0], Options{})
 		if problems, ok := errors.AsType[Problems](err); !ok || !strings.Contains(err.Error(), c[1]) {

@@ -24,6 +24,8 @@ type Flow struct {
 	Pins []Pin `json:"pins,omitempty"`
 
 	steps, data map[string]int
+	// roots has the Root of each step.
+	roots []*Step
 }
 
 // Data is a set of files that comes with the submission, and that no step writes.
@@ -67,7 +69,7 @@ type Step struct {
 	// After names steps that must be done first, and that pass no file.
 	After []string `json:"after,omitempty"`
 
-	// OnOwner says that the tasks run on the node that holds the flow and nowhere else, even if it lends nothing.
+	// OnOwner says that the tasks run on the node that holds the flow and nowhere else.
 	OnOwner bool `json:"on_owner,omitempty"`
 	// NoReuse says that the step runs even if an earlier run has the same command, item, inputs, image and environment.
 	NoReuse bool `json:"no_reuse,omitempty"`

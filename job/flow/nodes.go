@@ -29,23 +29,16 @@ type parser struct {
 	file     string
 	step     string
 	problems Problems
-	// visited counts keys and elements, since aliases can make a small file stand for a huge one.
-	visited int
+	// steps counts those read, which aliases can make many more than the file shows.
+	steps int
 }
 
-const maxVisits, maxMerges = 2_000_000, 16
+const maxMerges = 16
 
 func (p *parser) fail(line int, format string, args ...any) {
-	p.problems.add(Problem{File: p.file, Line: line, Step: p.step, Message: fmt.Sprintf(format, args...)})
-}
-
-func (p *parser) visit(n *yaml.Node) bool {
-	if p.visited <= maxVisits {
-		if p.visited += 1 + len(n.Content); p.visited > maxVisits {
-			p.fail(n.Line, "the file's aliases stand for too much; write it out, or split it")
-		}
+	if !p.problems.full() {
+		p.problems.add(Problem{File: p.file, Line: line, Step: p.step, Message: fmt.Sprintf(format, args...)})
 	}
-	return p.visited <= maxVisits
 }
 
 func follow(n *yaml.Node) *yaml.Node {
@@ -62,9 +55,12 @@ func (p *parser) entries(e entry) []entry { return p.merged(e, 0) }
 
 func (p *parser) merged(e entry, depth int) []entry {
 	switch {
-	case isNull(e.node) || !p.visit(e.node):
+	case isNull(e.node):
 		return nil
-	case e.node.Kind != yaml.MappingNode || depth > maxMerges:
+	case depth > maxMerges:
+		p.fail(e.line, "mappings may be merged with << at most %d deep", maxMerges)
+		return nil
+	case e.node.Kind != yaml.MappingNode:
 		p.fail(e.line, "%s needs names with values, each as NAME: VALUE on a line of its own, indented below it", e.key)
 		return nil
 	}
@@ -102,13 +98,20 @@ func (p *parser) named(e entry) []entry {
 	})
 }
 
+// few is named for what a step or a service has at most MaxPorts of.
+func (p *parser) few(e entry) []entry {
+	list := p.named(e)
+	if len(list) > MaxPorts {
+		p.fail(e.line, "%s may have at most %d names", e.key, MaxPorts)
+		return nil
+	}
+	return list
+}
+
 // elements lists a sequence, or a single value in place of one.
 func (p *parser) elements(e entry) []entry {
 	if e.node.Kind != yaml.SequenceNode {
 		return []entry{e}
-	}
-	if !p.visit(e.node) {
-		return nil
 	}
 	list := make([]entry, len(e.node.Content))
 	for i, n := range e.node.Content {
@@ -130,7 +133,7 @@ func (p *parser) read(e entry, keys fields) {
 		}
 		switch first, twice := seen[key]; {
 		case keys[key] == nil:
-			p.fail(next.line, "unknown key %q; %s", next.key, suggest(next.key, "keys here", slices.Collect(maps.Keys(keys))))
+			p.fail(next.line, "unknown key %q; %s", next.key, suggest(next.key, "keys here", maps.Keys(keys)))
 		case twice:
 			p.fail(next.line, "%s is set twice, here and on line %d", key, first)
 		case isNull(next.node) && strings.HasPrefix(key, "each"):

@@ -37,7 +37,7 @@ type Link struct{ From, FromPort, To, ToPort, Key string }
 func Sketch(file, content string, opts Options) (*Outline, error) {
 	p := &parser{file: file}
 	def := p.flowFile(content)
-	c, o := newCompiler(opts), new(Outline)
+	c, o := newCompiler(file, opts), new(Outline)
 	c.problems = p.problems
 	sc := &scope{
 		origin: &origin{file: file, base: filepath.Dir(file), services: def.services},
@@ -55,7 +55,7 @@ func Sketch(file, content string, opts Options) (*Outline, error) {
 	services := make([]*service, len(def.steps))
 	for i, step := range def.steps {
 		if step.service.line > 0 {
-			services[i] = c.service(place{sc.origin, step.service.line, step.name.value}, sc.params.fill(step.service.value).Text)
+			services[i] = c.service(place{sc.origin, step.service.line, step.name.value}, c.fill(sc.params, step.service.value).Text)
 		}
 		o.Blocks = append(o.Blocks, sketchStep(sc, step, services[i]))
 	}

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -57,11 +58,12 @@ func findParam(params []*paramDef, name string) *paramDef {
 	return nil
 }
 
-func paramNames(params []*paramDef) (names []string) {
+func paramNames(params []*paramDef) iter.Seq[string] {
+	var names []string
 	for _, param := range params {
 		names = append(names, param.name.value)
 	}
-	return names
+	return slices.Values(names)
 }
 
 // placeholder also matches what surrounds one in ${name} and {{name}}, which are none.
@@ -89,11 +91,11 @@ func replace(text string, value func(name string) (string, bool)) string {
 type params map[string]job.Value
 
 // fill puts the parameters into text. The result varies if one of them does, or if other placeholders are left.
-func (ps params) fill(text string) (filled job.Value) {
+func (c *compiler) fill(ps params, text string) (filled job.Value) {
 	filled.Text = replace(text, func(name string) (string, bool) {
 		value, ok := ps[job.Fold(name)]
 		filled.Varies = filled.Varies || !ok || value.Varies
-		return value.Text, ok
+		return value.Text, ok && c.spend(len(value.Text))
 	})
 	return filled
 }
@@ -101,18 +103,21 @@ func (ps params) fill(text string) (filled job.Value) {
 var stringOrName = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\{[^{}\s]*\}`)
 
 // fillExpression is fill for require and rank, in which a value stays one number or one string.
-func (ps params) fillExpression(text string) string {
+func (c *compiler) fillExpression(ps params, text string) string {
 	return stringOrName.ReplaceAllStringFunc(text, func(match string) string {
 		return replace(match, func(name string) (string, bool) {
 			value, ok := ps[job.Fold(name)]
+			if !ok || !c.spend(len(value.Text)) {
+				return "", false
+			}
 			quoted := strconv.Quote(value.Text)
 			switch {
 			case match[0] != '{':
-				return strings.ReplaceAll(quoted[1:len(quoted)-1], "'", `\'`), ok
+				return strings.ReplaceAll(quoted[1:len(quoted)-1], "'", `\'`), true
 			case anyNumber.MatchString(value.Text) || value.Text == "true" || value.Text == "false":
-				return value.Text, ok
+				return value.Text, true
 			}
-			return quoted, ok
+			return quoted, true
 		})
 	})
 }

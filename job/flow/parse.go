@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -147,6 +148,10 @@ func (p *parser) graphFields(g *graph, keys fields) fields {
 		if e.node.Kind == yaml.SequenceNode && len(e.node.Content) == 0 {
 			return
 		}
+		if p.steps += len(e.node.Content) / 2; p.steps > MaxSteps {
+			p.fail(0, "the file has more than %d steps", MaxSteps)
+			return
+		}
 		for _, e := range p.named(e) {
 			g.steps = append(g.steps, p.stepDef(e))
 		}
@@ -167,11 +172,11 @@ func settingFields(settings *[]entry, keys fields, except ...[]string) fields {
 }
 
 func (p *parser) params(e entry) (list []*paramDef) {
-	for _, e := range p.named(e) {
+	for _, e := range p.few(e) {
 		def := &paramDef{name: text{e.key, e.line}}
 		p.short(e, "default", p.paramFields(def))
 		if def.kind.line > 0 && !slices.Contains(paramTypes, def.kind.value) {
-			p.fail(def.kind.line, "a parameter cannot have the type %q; %s", def.kind.value, suggest(def.kind.value, "types", paramTypes))
+			p.fail(def.kind.line, "a parameter cannot have the type %q; %s", def.kind.value, suggest(def.kind.value, "types", slices.Values(paramTypes)))
 		} else if err := def.check(def.preset.value); err != nil && def.preset.line > 0 {
 			p.fail(def.preset.line, "%v", err)
 		}
@@ -208,7 +213,7 @@ const stepInput, serviceInput, anyOutput = "from", "type", "path"
 
 func (p *parser) ports(list *[]*portDef, kind string) func(entry) {
 	return func(e entry) {
-		for _, e := range p.named(e) {
+		for _, e := range p.few(e) {
 			def := &portDef{name: text{e.key, e.line}}
 			p.short(e, kind, p.portFields(def, kind))
 			*list = append(*list, def)
@@ -258,7 +263,7 @@ func (p *parser) stepDef(e entry) *stepDef {
 
 func (p *parser) stepFields(def *stepDef) fields {
 	keys := fields{
-		"description": p.into(new(text)), "service": p.into(&def.service), "with": func(e entry) { def.with = p.named(e) },
+		"description": p.into(new(text)), "service": p.into(&def.service), "with": func(e entry) { def.with = p.few(e) },
 		"in": p.ports(&def.in, stepInput), "out": p.ports(&def.out, anyOutput), "after": p.onto(&def.after), "keep": p.onto(&def.keep),
 		"on_owner": p.flag(&def.onOwner), "reuse": p.flag(&def.reuse),
 	}
@@ -382,9 +387,10 @@ func findPort(ports []*portDef, name string) *portDef {
 	return nil
 }
 
-func portNames(ports []*portDef) (names []string) {
+func portNames(ports []*portDef) iter.Seq[string] {
+	var names []string
 	for _, port := range ports {
 		names = append(names, port.name.value)
 	}
-	return names
+	return slices.Values(names)
 }

@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -51,8 +52,10 @@ func (list Problems) Unmet() bool {
 	return !slices.ContainsFunc(list, func(p Problem) bool { return !p.Unmet })
 }
 
+func (list Problems) full() bool { return len(list) >= maxProblems }
+
 func (list *Problems) add(p Problem) {
-	if len(*list) < maxProblems && !slices.Contains(*list, p) {
+	if !list.full() && !slices.Contains(*list, p) {
 		*list = append(*list, p)
 	}
 }
@@ -62,32 +65,47 @@ func (list Problems) sorted() Problems {
 	return list
 }
 
-// suggest says which of the known names was probably meant, or else lists them.
-func suggest(name, what string, known []string) string {
-	if near := nearest(name, known); near != "" {
+// A suggestion says which of the known names was probably meant, or else lists them. It is worked out only if it is printed.
+type suggestion struct {
+	name, what string
+	known      []iter.Seq[string]
+}
+
+func suggest(name, what string, known ...iter.Seq[string]) suggestion {
+	return suggestion{name, what, known}
+}
+
+func (s suggestion) String() string {
+	if near := nearest(s.name, s.known...); near != "" {
 		return fmt.Sprintf("did you mean %s?", near)
 	}
-	known = slices.Compact(slices.Sorted(slices.Values(known)))
-	if len(known) == 0 {
-		return "there are no " + what
+	var known []string
+	for _, names := range s.known {
+		known = slices.AppendSeq(known, names)
+	}
+	slices.Sort(known)
+	if known = slices.Compact(known); len(known) == 0 {
+		return "there are no " + s.what
 	}
 	if len(known) > 60 {
 		known = append(known[:60], "…")
 	}
-	return fmt.Sprintf("the %s are %s", what, strings.Join(known, ", "))
+	return fmt.Sprintf("the %s are %s", s.what, strings.Join(known, ", "))
 }
 
 // nearest gives the known name that is a slip of the hand away, or "".
-func nearest(name string, known []string) (best string) {
+func nearest(name string, known ...iter.Seq[string]) (best string) {
 	a := []rune(job.Fold(name))
 	limit := min(len(a)/3, 2)
-	for _, candidate := range slices.Sorted(slices.Values(known)) {
-		b := []rune(job.Fold(candidate))
-		if len(a) > maxName || max(len(a)-len(b), len(b)-len(a)) > limit {
-			continue
-		}
-		if d := distance(a, b); d <= limit {
-			best, limit = candidate, d-1
+	for _, names := range known {
+		for candidate := range names {
+			b := []rune(job.Fold(candidate))
+			if len(a) > maxName || max(len(a)-len(b), len(b)-len(a)) > limit {
+				continue
+			}
+			if d := distance(a, b); d < limit || d == limit && (best == "" || candidate < best) {
+				best, limit = candidate, d
+			}
 		}
 	}
 	return best

@@ -86,12 +86,16 @@ func (c *compiler) load(at place, name string, o *origin) *service {
 // use compiles a step that names a service.
 func (c *compiler) use(sc *scope, def *stepDef, k *call) *built {
 	at := k.on(def.service.line)
-	s := c.service(at, sc.params.fill(def.service.value).Text)
+	s := c.service(at, c.fill(sc.params, def.service.value).Text)
 	if s == nil {
 		return nil
 	}
-	if slices.ContainsFunc(c.stack, func(outer *service) bool { return outer.serviceDef == s.serviceDef }) || len(c.stack) == maxDepth {
+	if slices.ContainsFunc(c.stack, func(outer *service) bool { return outer.serviceDef == s.serviceDef }) {
 		c.lack(at, "the service %s is made of itself", s.label())
+		return nil
+	}
+	if len(c.stack) == maxDepth {
+		c.lack(at, "services may be inside each other at most %d deep", maxDepth)
 		return nil
 	}
 	before := c.failures
@@ -107,7 +111,7 @@ func (c *compiler) arguments(sc *scope, def *stepDef, k *call, s *service) param
 	for _, e := range def.with {
 		param := findParam(s.params, e.key)
 		written, err := job.Scalar(e.node)
-		value := sc.params.fill(written)
+		value := c.fill(sc.params, written)
 		switch {
 		case param == nil:
 			c.fail(k.on(e.line), "the service %s has no parameter %q; %s", s.label(), e.key, suggest(e.key, "parameters", paramNames(s.params)))
@@ -227,6 +231,9 @@ func (c *compiler) mark() (undo func()) {
 }
 
 func (c *compiler) recipe(outer *call, s *service, r *recipeDef, values params) *built {
+	if !c.spend(perPart * (1 + len(outer.in))) {
+		return nil
+	}
 	k := *outer
 	k.onOwner, k.noReuse = k.onOwner || r.onOwner, k.noReuse || !r.reuse
 	sc := &scope{origin: s.origin, prefix: k.step + "/", params: values, data: map[string]port{}}
@@ -309,7 +316,7 @@ type Recipe struct {
 // CheckService compiles every recipe of a service file, as if for a step that gave it all that it asks for.
 // It holds the file to the rules for one that is published. The error is as Compile's.
 func CheckService(file string, opts Options) (*Service, error) {
-	c := newCompiler(opts)
+	c := newCompiler(file, opts)
 	c.checking = new(Published)
 	o := &origin{file: file, base: filepath.Dir(file), published: c.checking}
 	s := c.load(place{origin: o}, file, o)

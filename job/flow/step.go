@@ -2,6 +2,7 @@ package flow
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -37,20 +38,20 @@ type fan struct {
 
 func (f fan) spreads() bool { return f.Kind != Own || len(f.items) > 0 }
 
-// maxExpansions bounds the steps tried, which backtracking can multiply.
-const maxExpansions = 4 * MaxSteps
-
 func (c *compiler) step(sc *scope, def *stepDef) *built {
 	k := &call{place: place{sc.origin, def.name.line, sc.prefix + def.name.value}, imposed: sc.imposed}
-	if c.expansions++; c.expansions > maxExpansions || len(c.flow.Steps) >= MaxSteps || c.err != nil {
-		c.fail(place{origin: sc.origin}, "the flow expands to more than %d steps", MaxSteps)
+	if len(c.flow.Steps) >= MaxSteps {
+		c.report(Problem{File: c.file, Message: fmt.Sprintf("the flow expands to more than %d steps", MaxSteps)})
+	}
+	if len(c.flow.Steps) >= MaxSteps || c.err != nil || c.problems.full() || !c.spend(perPart+len(k.step)+perName*len(k.after)) {
+		c.failures++
 		return nil
 	}
 	before := c.failures
 	k.onOwner, k.noReuse, k.after = k.onOwner || def.onOwner, k.noReuse || !def.reuse, slices.Clone(k.after)
 	c.inputs(sc, def, k)
 	for _, name := range def.after {
-		if b := c.need(sc, k.on(name.line), name.value); b != nil {
+		if b := c.need(sc, k.on(name.line), name.value); b != nil && c.spend(perName*len(b.steps)) {
 			k.after = append(k.after, b.steps...)
 		}
 	}
@@ -84,7 +85,7 @@ func (c *compiler) keeps(at place, def *stepDef, b *built) {
 		if out, ok := b.out[name.value]; ok {
 			c.keep(out)
 		} else if notFlag != nil {
-			c.fail(at.on(name.line), "it has no output %q to keep; %s", name.value, suggest(name.value, "outputs", slices.Collect(maps.Keys(b.out))))
+			c.fail(at.on(name.line), "it has no output %q to keep; %s", name.value, suggest(name.value, "outputs", maps.Keys(b.out)))
 		} else if all {
 			for _, out := range b.out {
 				c.keep(out)
@@ -128,11 +129,26 @@ func (c *compiler) inputs(sc *scope, def *stepDef, k *call) {
 	eachPlaceholder(def.settings, func(name text) {
 		step, _, dotted := strings.Cut(name.value, ".")
 		_, isData := sc.data[step]
+		if len(k.in) > MaxPorts {
+			c.fail(k.place, "%v", errInputs)
+			return
+		}
 		known := k.input(name.value) != nil || findPort(def.out, name.value) != nil
-		if !known && (isData || dotted && (sc.defs[step] != nil || CheckName(step) == nil && nearest(step, slices.Collect(maps.Keys(sc.defs))) != "")) {
+		if !known && (isData || dotted && (sc.defs[step] != nil || CheckName(step) == nil && sc.nearlyStep(step))) {
 			add(name.value, name, "", false)
 		}
 	})
+}
+
+// nearlyStep tells whether a name is a step's, misspelt. Many steps may have the same braces in their scripts, so it remembers.
+func (sc *scope) nearlyStep(name string) bool {
+	if sc.near == nil {
+		sc.near = map[string]bool{}
+	}
+	if _, known := sc.near[name]; !known {
+		sc.near[name] = nearest(name, maps.Keys(sc.defs)) != ""
+	}
+	return sc.near[name]
 }
 
 func (k *call) input(name string) *input {
@@ -144,7 +160,7 @@ func (k *call) input(name string) *input {
 
 func (c *compiler) fanOut(sc *scope, def *stepDef, k *call) {
 	at, ref := k.on(def.fan.line), def.fan.value
-	k.columns = sc.followersNames(def)
+	k.columns = sc.columns[def]
 	if sc.spread != nil {
 		if len(k.items) > 0 || def.fanKind == Files || def.fanKind == Rows {
 			c.fail(k.place, "it fans out inside a service that is itself used for each item; fan out in one of the two places")
@@ -193,26 +209,28 @@ func (c *compiler) fanOut(sc *scope, def *stepDef, k *call) {
 	}
 }
 
-// followersNames gives the placeholders of the steps that have a step's items, if these are the rows of a table.
-func (sc *scope) followersNames(def *stepDef) (names []string) {
-	if _, rows := has(def.settings, "each_row"); !rows && def.fanKind != Rows {
-		return nil
-	}
-	for _, other := range sc.defs {
-		root := other
-		for hops := 0; root != nil && root.fanKind == Tasks && hops < len(sc.defs); hops++ {
-			root = sc.defs[root.fan.value]
+// findColumns fills in sc.columns.
+func (sc *scope) findColumns(steps []*stepDef) {
+	sc.columns = map[*stepDef][]string{}
+	followers := map[string][]*stepDef{}
+	for _, def := range steps {
+		if def.fanKind == Tasks {
+			followers[def.fan.value] = append(followers[def.fan.value], def)
 		}
-		if root != def || other == def {
+	}
+	for _, root := range steps {
+		if _, rows := has(root.settings, "each_row"); !rows && root.fanKind != Rows || root.fanKind == Tasks {
 			continue
 		}
-		eachPlaceholder(other.settings, func(name text) {
-			if _, isParam := sc.params[job.Fold(name.value)]; !isParam && findPort(slices.Concat(other.in, other.out), name.value) == nil {
-				names = append(names, name.value)
-			}
-		})
+		for chain := slices.Clone(followers[root.name.value]); len(chain) > 0; chain = append(chain[1:], followers[chain[0].name.value]...) {
+			def := chain[0]
+			eachPlaceholder(def.settings, func(name text) {
+				if _, isParam := sc.params[job.Fold(name.value)]; !isParam && findPort(def.in, name.value) == nil && findPort(def.out, name.value) == nil {
+					sc.columns[root] = append(sc.columns[root], name.value)
+				}
+			})
+		}
 	}
-	return names
 }
 
 // lateKeys keep their placeholders until a task is made, so that a value is never taken for anything but text.
@@ -248,6 +266,13 @@ func (c *compiler) leaf(sc *scope, k *call, at place, own []setting, out []*port
 	if !c.prepare(s, d, sc, at) {
 		return nil
 	}
+	size := 0
+	for _, value := range s.Spec.Values {
+		size += len(value.Text)
+	}
+	if !c.spend(size) {
+		return nil
+	}
 	if err := c.flow.checkStep(s); err != nil {
 		c.fail(at, "%v", err)
 		return nil
@@ -264,7 +289,8 @@ func (c *compiler) leaf(sc *scope, k *call, at place, own []setting, out []*port
 }
 
 func (c *compiler) add(s *Step) {
-	c.flow.steps[s.Name], c.flow.Steps = len(c.flow.Steps), append(c.flow.Steps, s)
+	c.flow.Steps = append(c.flow.Steps, s)
+	c.flow.index(len(c.flow.Steps) - 1)
 }
 
 // bind gives the draft the parameters that text names.
@@ -290,15 +316,15 @@ func (c *compiler) set(d *job.Draft, s setting, home *scope, step string) {
 	before, require, secrets := c.failures, d.Require, len(d.Secrets)
 	node := scalars(s.node, 0, func(t text) string {
 		switch {
-		case s.key == "env" && s.published != nil && s.node.Kind != yaml.MappingNode && !strings.Contains(t.value, "="):
-			c.fail(at, "a published service cannot copy %s from its user's environment", t.value)
+		case !c.spend(perName + len(t.value)):
+			return ""
 		case slices.Contains(lateKeys, s.key) && s.scope == home:
 			home.bind(d, t.value)
 			return t.value
 		case s.key == "require" || s.key == "rank":
-			return s.params.fillExpression(t.value)
+			return c.fillExpression(s.params, t.value)
 		}
-		filled := s.params.fill(t.value).Text
+		filled := c.fill(s.params, t.value).Text
 		if strings.HasPrefix(s.key, "each_") {
 			d.ItemBase = s.base
 			if c.confined(at, filled) && s.key != "each_file" {
@@ -307,6 +333,14 @@ func (c *compiler) set(d *job.Draft, s setting, home *scope, step string) {
 		}
 		return filled
 	})
+	if s.key == "env" && s.published != nil && node.Kind != yaml.MappingNode {
+		scalars(node, 0, func(t text) string {
+			if !strings.Contains(t.value, "=") {
+				c.fail(at, "a published service cannot copy %s from its user's environment", t.value)
+			}
+			return ""
+		})
+	}
 	if c.failures > before {
 		return
 	}
@@ -385,7 +419,7 @@ func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 		d.SetItems(root.sampleItems(&d.Spec))
 	}
 	for _, in := range d.Inputs {
-		if name := in.Source + " " + in.Dest; root.Fan.Kind != Own && (!d.Template(name).Constant() || columnName.MatchString(sc.params.fill(name).Text)) {
+		if name := in.Source + " " + in.Dest; root.Fan.Kind != Own && (!d.Template(name).Constant() || columnName.MatchString(c.fill(sc.params, name).Text)) {
 			c.fail(at, "the input %s depends on items that are not known at submission; make the files a data node", in.Source)
 			return false
 		}
@@ -406,13 +440,13 @@ func (c *compiler) prepare(s *Step, d *job.Draft, sc *scope, at place) bool {
 		c.fail(at, "%v", err)
 		return false
 	}
-	known := slices.Concat(spec.Names(), spec.Ports, slices.Collect(maps.Keys(sc.params)), slices.Collect(maps.Keys(sc.data)))
+	known := slices.Concat(spec.Names(), spec.Ports)
 	for _, out := range spec.Outputs {
 		known = append(known, out.Name)
 	}
 	before := c.failures
 	for _, name := range spec.Unresolved() {
-		if near := nearest(name, known); near != "" {
+		if near := nearest(name, slices.Values(known), maps.Keys(sc.params), maps.Keys(sc.data)); near != "" {
 			c.fail(at, "{%s} is no placeholder; did you mean {%s}? (to keep the braces, put a space inside them)", name, near)
 		} else if sc.defs[name] != nil {
 			c.fail(at, "{%s} names a step; write {%[1]s.PORT} for one of its outputs", name)

@@ -45,10 +45,15 @@ func (s *Step) Paired() []string {
 
 // Root gives the step whose items a step has: itself, or the first of its chain.
 func (f *Flow) Root(s *Step) *Step {
-	for s.Fan.Kind == Tasks {
-		s = f.Step(s.Fan.From.Step)
+	if s.Fan.Kind != Tasks {
+		return s
 	}
-	return s
+	return f.roots[f.steps[s.Fan.From.Step]]
+}
+
+// index makes Steps[i] known, once all before it are.
+func (f *Flow) index(i int) {
+	f.steps[f.Steps[i].Name], f.roots = i, append(f.roots[:i], f.Root(f.Steps[i]))
 }
 
 // Count gives the number of a step's tasks, if that is known before anything runs.
@@ -102,7 +107,7 @@ func (s *Step) checkColumns(spec *job.Spec) error {
 		spec = &job.Spec{Table: spec.Table, Each: spec.Each, Values: spec.Values}
 	}
 	if names := spec.Unresolved(); len(names) > 0 {
-		return fmt.Errorf("the table has no column for {%s}; %s (to keep the braces, put a space inside them)", names[0], suggest(names[0], "columns", spec.Table.Columns))
+		return fmt.Errorf("the table has no column for {%s}; %s (to keep the braces, put a space inside them)", names[0], suggest(names[0], "columns", slices.Values(spec.Table.Columns)))
 	}
 	return nil
 }

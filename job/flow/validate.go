@@ -14,11 +14,13 @@ import (
 // The limits of one flow.
 const (
 	MaxSteps = 100_000
-	// MaxPorts bounds a step's inputs, and its outputs.
+	// MaxPorts bounds a step's inputs, its outputs, and the parameters of a flow or a service.
 	MaxPorts = 1000
 
 	maxName = 200
 )
+
+var errInputs = fmt.Errorf("a step may have at most %d inputs", MaxPorts)
 
 var plainName = regexp.MustCompile(`^[\pL_][\pL\pN_-]*$`)
 
@@ -53,7 +55,7 @@ func (f *Flow) Validate() error {
 		if err := f.checkStep(s); err != nil {
 			return fmt.Errorf("step %.200s: %w", s.Name, err)
 		}
-		f.steps[s.Name] = i
+		f.index(i)
 		tasks, _ := f.Count(s)
 		if total += tasks; total > job.MaxTasks {
 			return errors.New("the flow has more than 10,000,000 tasks; split it, or give each task more of the work")
@@ -95,7 +97,9 @@ func (f *Flow) checkStep(s *Step) error {
 	case f.Step(s.Name) != nil:
 		return errors.New("the name is used twice")
 	case len(s.Inputs) > MaxPorts:
-		return fmt.Errorf("a step may have at most %d inputs", MaxPorts)
+		return errInputs
+	case s.Spec.Gang != nil:
+		return errors.New("a step cannot be a gang; submit it as a job of its own")
 	case !slices.EqualFunc(s.Inputs, s.Spec.Ports, func(in Input, name string) bool { return in.Name == name }),
 		!slices.EqualFunc(s.Outputs, s.Spec.Outputs, func(a Output, b job.Output) bool { return a.Name == b.Name }):
 		return errors.New("its ports are not those of its command")
