@@ -53,6 +53,9 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	if err == nil {
 		err = yaml.Unmarshal([]byte(text), &f.document)
 	}
+	if err == nil {
+		err = writeOutAliases(&f.document)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", f.path, err)
 	}
@@ -86,6 +89,22 @@ func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
 	return f, nil
 }
 
+// writeOutAliases keeps a change to one setting from changing another, or from leaving an alias with no anchor.
+func writeOutAliases(n *yaml.Node) error {
+	if n.Kind == yaml.AliasNode {
+		if n.Alias.Kind != yaml.ScalarNode {
+			return fmt.Errorf("line %d: an alias may stand only for a single value", n.Line)
+		}
+		n.Kind, n.Style, n.Tag, n.Value, n.Alias = yaml.ScalarNode, n.Alias.Style, n.Alias.Tag, n.Alias.Value, nil
+	}
+	for _, child := range n.Content {
+		if err := writeOutAliases(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func variableOf(flag string) string {
 	return "PEERGRID_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
@@ -109,8 +128,6 @@ func scalars(n *yaml.Node) (values []string) {
 		for _, item := range n.Content {
 			values = append(values, scalars(item)...)
 		}
-	case n.Kind == yaml.AliasNode && n.Alias.Kind == yaml.ScalarNode:
-		values = scalars(n.Alias)
 	case n.Tag != "!!null":
 		values = []string{n.Value}
 	}

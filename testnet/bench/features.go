@@ -16,7 +16,6 @@ import (
 
 	"github.com/peergrid/peergrid/client"
 	"github.com/peergrid/peergrid/client/apiv1"
-	"github.com/peergrid/peergrid/job"
 )
 
 func init() { measures = append(measures, measure{"features", "Every other command", features}) }
@@ -217,7 +216,7 @@ func (s *survey) manyJobs() {
 		for i := range errs {
 			all.Go(func() {
 				for n := 0; n < s.size/atOnce && errs[i] == nil; n++ {
-					id, err := s.submit(job.Spec{Command: []string{"./empty.wasm"}})
+					id, err := s.submit(trivial)
 					errs[i] = cmp.Or(err, s.collect(id))
 				}
 			})

@@ -28,7 +28,7 @@ else:
         time.sleep(0.05)
 `)
 	got := owner.run("run", "--network", "--timeout", "30s", "--part", `head:1:name == "head"`, "--part", `tail:1:name == "tail"`, "--", "/usr/bin/python3", "greet.py")
-	if want := fmt.Sprintf("%s %s %[2]s", head.ip, tail.ip); got != want {
+	if want := fmt.Sprintf("%s %s %[2]s", head.IP, tail.IP); got != want {
 		t.Errorf("the head printed %q, want %q", got, want)
 	}
 }
