@@ -66,10 +66,6 @@ type confinedCell struct {
 	// them is the rest of its output.
 	pipes [2]*os.File
 	chunk [64 << 10]byte
-	// events is an epoll set of the pipes and the socket, so that one goroutine can wait for all
-	// three without holding a thread.
-	events *os.File
-	poller syscall.RawConn
 }
 
 func startConfined(cfg Config, s scratch) (cell, error) {
@@ -145,9 +141,6 @@ func (c *confinedCell) spawn(s setup) error {
 		defer end.Close()
 		files = append(files, end)
 	}
-	if err := c.watchEvents(); err != nil {
-		return fmt.Errorf("epoll: %w", err)
-	}
 	c.process, err = os.StartProcess("/proc/self/exe", []string{helperName}, &os.ProcAttr{
 		Dir: "/", Env: []string{"GOMAXPROCS=2"}, Files: files, Sys: helperAttr(s.Tier, s.Network),
 	})
@@ -170,22 +163,6 @@ func helperAttr(tier Tier, network Network) *syscall.SysProcAttr {
 		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE}
 	}
 	return attr
-}
-
-func (c *confinedCell) watchEvents() error {
-	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return err
-	}
-	err = unix.SetNonblock(set, true) // so that the runtime polls it
-	c.events = os.NewFile(uintptr(set), "events")
-	for i, f := range []*os.File{c.pipes[0], c.pipes[1], c.socket} {
-		err = errors.Join(err, unix.EpollCtl(set, unix.EPOLL_CTL_ADD, int(f.Fd()), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)}))
-	}
-	if err == nil {
-		c.poller, err = c.events.SyscallConn()
-	}
-	return err
 }
 
 func (c *confinedCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
@@ -221,26 +198,26 @@ func (c *confinedCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, e
 
 type writeError struct{ error }
 
-// await passes output on until the helper replies.
+// await passes output on until the helper replies. It waits in its own thread, since a turn through the runtime's poller
+// costs as much as a twentieth of a short task.
 func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
 	writers := [2]io.Writer{stdout, stderr}
-	var (
-		events [3]unix.EpollEvent
-		n      int
-		rep    reply
-	)
-	ready := func(set uintptr) bool {
-		n, _ = unix.EpollWait(int(set), events[:], 0)
-		return n > 0
+	var rep reply
+	var fds [3]unix.PollFd
+	for i, f := range []*os.File{c.pipes[0], c.pipes[1], c.socket} {
+		fds[i] = unix.PollFd{Fd: int32(f.Fd()), Events: unix.POLLIN}
 	}
-	for replied := false; !replied; {
-		if err := c.poller.Read(ready); err != nil {
+	for fds[2].Revents == 0 {
+		if _, err := unix.Poll(fds[:], -1); errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
 			return rep, err
 		}
-		for _, event := range events[:n] {
-			if i := int(event.Fd); i == len(writers) {
-				replied = true
-			} else if _, err := c.forward(i, writers[i]); err != nil {
+		for i, w := range writers {
+			if fds[i].Revents == 0 {
+				continue
+			}
+			if _, err := c.forward(i, w); err != nil {
 				return rep, err
 			}
 		}
@@ -285,7 +262,7 @@ func (c *confinedCell) close() {
 		c.hangUp()
 		_, _ = c.process.Wait()
 	}
-	for _, f := range []*os.File{c.events, c.socket, c.pipes[0], c.pipes[1]} {
+	for _, f := range []*os.File{c.socket, c.pipes[0], c.pipes[1]} {
 		f.Close() // nil after a failed start
 	}
 }

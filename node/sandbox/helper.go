@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -40,10 +41,12 @@ type helper struct {
 	enc *gob.Encoder
 	dec *gob.Decoder
 
-	job     *os.File   // the job's directory
-	work    *os.File   // the working directory, held so that its inode number is not used again
-	temp    []*os.File // the scratchParts
-	ownPeak int64      // this process's largest resident size
+	job  *os.File   // the job's directory
+	work *os.File   // the working directory, held so that its inode number is not used again
+	temp []*os.File // the scratchParts
+	// emptyAt has, for each of those, a change time at which it is known to be empty.
+	emptyAt [3]unix.Timespec
+	ownPeak int64 // this process's largest resident size
 }
 
 func (h *helper) main() error {
@@ -124,6 +127,8 @@ func defaultSignals() {
 	var action [4]uint64 // a struct sigaction with SIG_DFL
 	for sig := unix.Signal(1); sig <= 64; sig++ {
 		if reserved := sig == unix.SIGURG || sig >= 32 && sig <= 34; !reserved {
+			// This tells the runtime that the handler is gone, or it would remove it again in each child.
+			signal.Ignore(sig)
 			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0)
 		}
 	}
@@ -244,42 +249,4 @@ func dropPrivileges(tier Tier) error {
 	}
 	var none [2]unix.CapUserData
 	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
-}
-
-// tidy removes what a task left outside its working directory, and reports whether that was all.
-func (h *helper) tidy() bool {
-	var err error
-	for _, dir := range h.temp {
-		if !pristine(int(dir.Fd())) {
-			elsewhere(func() { err = errors.Join(err, emptyDir(fdPath(dir))) })
-		}
-	}
-	return err == nil && (h.Tier != Namespaces || !systemVInUse())
-}
-
-func pristine(dir int) bool {
-	var stat unix.Stat_t
-	if unix.Fstat(dir, &stat) != nil || stat.Mode&0o777 != scratchMode {
-		return false
-	}
-	var buf [512]byte // room for . and .. and any third name
-	if _, err := unix.Seek(dir, 0, 0); err != nil {
-		return false
-	}
-	n, err := unix.Getdents(dir, buf[:])
-	if err != nil {
-		return false
-	}
-	_, names, _ := unix.ParseDirent(buf[:n], 1, nil)
-	return names == 0
-}
-
-// systemVInUse reports whether the IPC namespace holds shared memory, semaphores or message queues.
-func systemVInUse() bool {
-	const shmInfo, semInfo, msgInfo = 14, 19, 12
-	var shm, sem, msg [16]int32
-	_, _, _ = unix.RawSyscall(unix.SYS_SHMCTL, 0, shmInfo, uintptr(unsafe.Pointer(&shm)))
-	_, _, _ = unix.RawSyscall6(unix.SYS_SEMCTL, 0, 0, semInfo, uintptr(unsafe.Pointer(&sem)), 0, 0)
-	_, _, _ = unix.RawSyscall(unix.SYS_MSGCTL, 0, msgInfo, uintptr(unsafe.Pointer(&msg)))
-	return shm[0] != 0 || sem[7] != 0 || msg[0] != 0 // used_ids, semusz and msgpool
 }

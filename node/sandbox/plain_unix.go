@@ -115,18 +115,15 @@ func reserve(size uint64) []byte {
 
 func unreserve(data []byte) { _ = syscall.Munmap(data) }
 
-// plainlyEmpty is a quick test that may miss an empty directory.
-func plainlyEmpty(dir string) bool {
-	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		return false
+// blockingPipe is a pipe that stays out of the runtime's poller, which is slower than a thread that waits.
+func blockingPipe() (r, w *os.File, err error) {
+	var ends [2]int
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := syscall.Pipe(ends[:]); err != nil {
+		return nil, nil, err
 	}
-	defer syscall.Close(fd)
-	var buf [2048]byte // room for . and .. and any third name
-	n, err := syscall.ReadDirent(fd, buf[:])
-	if err != nil {
-		return false
-	}
-	_, names, _ := syscall.ParseDirent(buf[:n], 1, nil)
-	return names == 0
+	syscall.CloseOnExec(ends[0])
+	syscall.CloseOnExec(ends[1])
+	return os.NewFile(uintptr(ends[0]), "pipe"), os.NewFile(uintptr(ends[1]), "pipe"), nil
 }

@@ -78,4 +78,4 @@ func ownCPU() time.Duration {
 func reserve(uint64) []byte { return nil }
 func unreserve([]byte)      {}
 
-func plainlyEmpty(string) bool { return false }
+func blockingPipe() (r, w *os.File, err error) { return os.Pipe() }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+	"golang.org/x/sys/unix"
 )
 
 // common holds what is made once for all tests.
@@ -180,6 +181,37 @@ func TestModules(t *testing.T) {
 		if r := f.run(Task{Argv: []string{"m.wasm"}}); !strings.Contains(r.Detail, want) || (r.Code == 0) != (want == "") {
 			t.Errorf("got %+v, want %q", r, want)
 		}
+	}
+}
+
+func TestAModuleFindsNothingOfTheLast(t *testing.T) {
+	// It traps unless its first word of memory is 0, and then sets that.
+	const marking = "\x00asm\x01\x00\x00\x00\x01\x04\x01\x60\x00\x00\x03\x02\x01\x00\x05\x03\x01\x00\x01\x07\x0a\x01\x06_start\x00\x00" +
+		"\x0a\x14\x01\x12\x00\x41\x00\x28\x02\x00\x04\x40\x00\x0b\x41\x00\x41\x01\x36\x02\x00\x0b"
+	f := variant{runtime: WASI}.open(t)
+	f.write(f.job+"/a/m.wasm", marking, 0o644)
+	for range 2 {
+		f.prints("", []string{"m.wasm"})
+	}
+	for _, c := range [][2]string{{"V=one", "one"}, {"V=two", "two"}, {"W=three", ""}} {
+		if r := f.run(Task{Argv: f.act("getenv", "V"), Env: c[:1]}); r.stdout != c[1] {
+			t.Errorf("with %q, V is %q", c[0], r.stdout)
+		}
+	}
+}
+
+func TestAFileShowsInADirectoryLongKnownToBeEmpty(t *testing.T) {
+	t.Parallel()
+	path := t.TempDir()
+	must(t, os.Chmod(path, scratchMode))
+	dir, err := os.Open(path)
+	must(t, err)
+	defer dir.Close()
+	var emptyAt unix.Timespec
+	eventually(t, "it is known to be empty", func() bool { return pristine(int(dir.Fd()), &emptyAt) && emptyAt.Sec != 0 })
+	must(t, os.WriteFile(path+"/left", nil, 0o600))
+	if pristine(int(dir.Fd()), &emptyAt) {
+		t.Error("it still counts as empty")
 	}
 }
 

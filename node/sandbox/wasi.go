@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 )
 
 // wasiOverhead is what a child may hold beside the module's memory, mostly while it compiles.
@@ -50,9 +51,9 @@ func startWASI(cfg Config, s scratch) (cell, error) {
 		return nil, err
 	}
 	var stdin, stdout *os.File
-	if stdin, c.to, err = os.Pipe(); err == nil {
+	if stdin, c.to, err = blockingPipe(); err == nil {
 		defer stdin.Close()
-		c.from, stdout, err = os.Pipe()
+		c.from, stdout, err = blockingPipe()
 	}
 	if err == nil {
 		defer stdout.Close()
@@ -72,11 +73,7 @@ func startWASI(cfg Config, s scratch) (cell, error) {
 }
 
 func (c *wasiCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
-	dir, err := workDir(c.cfg, t)
-	if err != nil {
-		return Exit{}, true, err
-	}
-	if err := c.enc.Encode(wasiRequest{Dir: dir, Argv: t.Argv, Env: t.Env, Memory: t.Memory}); err != nil {
+	if err := c.enc.Encode(wasiRequest{Dir: filepath.Join(c.cfg.Dir, t.Dir), Argv: t.Argv, Env: t.Env, Memory: t.Memory}); err != nil {
 		return Exit{}, false, fmt.Errorf("sandbox: the task's runner has ended: %w", err)
 	}
 	w.follow(wasiChild{tree{root: c.process.Pid, withRoot: true}}, t)
@@ -86,8 +83,7 @@ func (c *wasiCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error
 		exit.CPU = w.cpuSeen()
 		return exit, false, context.Cause(ctx)
 	}
-	tmp := c.scratch.path("tmp")
-	return exit, err == nil && (plainlyEmpty(tmp) || emptyDir(tmp) == nil), err
+	return exit, err == nil, err
 }
 
 func (c *wasiCell) close() {

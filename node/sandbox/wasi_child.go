@@ -26,6 +26,8 @@ import (
 
 const maxModule = 256 << 20
 
+const workMount, tmpMount = 0, 1
+
 // A wasiHost is the child's state.
 type wasiHost struct {
 	wasiSetup
@@ -36,6 +38,12 @@ type wasiHost struct {
 	// config has the last task's environment, env.
 	config wazero.ModuleConfig
 	env    []string
+	// mounted are the last task's directories, of which work is the first, and baseEnv names them.
+	mounted []*rootedFS
+	mounts  wazero.FSConfig
+	work    os.FileInfo
+	baseEnv []string
+	memory  linearMemory
 }
 
 func serveWASI() error {
@@ -105,41 +113,63 @@ func (h *wasiHost) load(ctx context.Context, dir *os.Root, name string) *Exit {
 	return nil
 }
 
-func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.Writer) (Exit, error) {
+// mount opens the directories that a task sees, unless they are the last task's.
+func (h *wasiHost) mount(dir string) error {
+	// The directory may have been made anew under the same name. While it is open, no other can be the same file.
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		return fmt.Errorf("%s is not a directory", dir)
+	} else if os.SameFile(info, h.work) {
+		return nil
+	}
+	for _, m := range h.mounted {
+		m.root.Close()
+	}
 	// The task's directory is the module's root, as that is where modules take relative paths from.
 	tmp := place(innerTmp, Config{Shares: h.Shares}.sharePaths()...)
-	mounts, env := wazero.NewFSConfig(), []string{"HOME=" + tmp, "TMPDIR=" + tmp}
-	var work *os.Root
-	for i, share := range append([]Share{{Path: req.Dir, Writable: true}, {Path: h.Scratch.path("tmp"), Writable: true}}, h.Shares...) {
+	h.work, h.mounted, h.mounts, h.baseEnv = nil, nil, wazero.NewFSConfig(), []string{"HOME=" + tmp, "TMPDIR=" + tmp}
+	for i, share := range append([]Share{{Path: dir, Writable: true}, {Path: h.Scratch.path("tmp"), Writable: true}}, h.Shares...) {
 		root, err := os.OpenRoot(share.Path)
 		if err != nil {
-			return Exit{}, fmt.Errorf("sandbox: %w", err)
+			return err
 		}
-		defer root.Close()
 		guest := guestPath(share.Path)
 		switch i {
-		case 0:
-			guest, work = "/", root
-		case 1:
+		case workMount:
+			guest = "/"
+		case tmpMount:
 			guest = tmp
 		default:
-			env = append(env, share.Variable()+"="+guest)
+			h.baseEnv = append(h.baseEnv, share.Variable()+"="+guest)
 		}
-		mounts = mounts.(sysfs.FSConfig).WithSysFSMount(newRootedFS(root, share.Writable), guest)
+		h.mounted = append(h.mounted, newRootedFS(root))
+		h.mounts = h.mounts.(sysfs.FSConfig).WithSysFSMount(h.mounted[i].access(share.Writable), guest)
+	}
+	var err error
+	h.work, err = h.mounted[workMount].root.Stat(".")
+	return err
+}
+
+func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.Writer) (Exit, error) {
+	if err := h.mount(req.Dir); err != nil {
+		return Exit{}, fmt.Errorf("sandbox: %w", err)
 	}
 	name := req.Argv[0]
-	if failed := h.load(ctx, work, name); failed != nil {
+	if failed := h.load(ctx, h.mounted[workMount].root, name); failed != nil {
 		return *failed, nil
 	}
-	memory := &linearMemory{limit: uint64(req.Memory)}
-	defer func() { unreserve(memory.reserved) }()
-	config := h.configure(append(env, req.Env...)).WithArgs(req.Argv...).WithFSConfig(mounts).WithStdout(stdout).WithStderr(stderr)
+	h.memory.limit = uint64(req.Memory)
+	defer h.memory.reset()
+	config := h.configure(slices.Concat(h.baseEnv, req.Env)).WithArgs(req.Argv...).WithFSConfig(h.mounts).WithStdout(stdout).WithStderr(stderr)
 	before := ownCPU()
-	exit := h.execute(experimental.WithMemoryAllocator(ctx, memory), config, name)
-	if memory.refused {
+	exit := h.execute(experimental.WithMemoryAllocator(ctx, &h.memory), config, name)
+	if h.memory.refused {
 		exit = *overLimit(OutOfMemory, Task{Memory: req.Memory})
 	}
-	exit.CPU, exit.PeakMemory = ownCPU()-before, int64(memory.size)
+	exit.CPU, exit.PeakMemory = ownCPU()-before, int64(h.memory.size)
+	if tmp := h.mounted[tmpMount]; tmp.used {
+		tmp.used = false
+		return exit, emptyDir(tmp.root.Name())
+	}
 	return exit, nil
 }
 
@@ -179,35 +209,3 @@ func (h *wasiHost) execute(ctx context.Context, config wazero.ModuleConfig, name
 	}
 	return Exit{}
 }
-
-// linearMemory is a module's memory, which is held to a limit, and grows in place where it can.
-type linearMemory struct {
-	limit, size uint64
-	refused     bool
-	reserved    []byte // nil where the system reserves none
-	grown       []byte
-}
-
-func (m *linearMemory) Allocate(_, most uint64) experimental.LinearMemory {
-	m.reserved = reserve(most)
-	m.grown = m.reserved[:0]
-	return m
-}
-
-func (m *linearMemory) Reallocate(size uint64) []byte {
-	if m.limit > 0 && size > m.limit {
-		// wazero lets only growth fail.
-		if m.refused = true; m.size > 0 {
-			return nil
-		}
-	}
-	if m.size = size; size <= uint64(cap(m.grown)) {
-		m.grown = m.grown[:size]
-	} else {
-		m.grown = append(m.grown, make([]byte, size-uint64(len(m.grown)))...)
-	}
-	return m.grown
-}
-
-// Free does nothing, as a module that exits is closed while its code still runs.
-func (*linearMemory) Free() {}

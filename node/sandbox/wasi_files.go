@@ -16,14 +16,19 @@ type rootedFS struct {
 	wasi.UnimplementedFS
 	dir  wasi.FS
 	root *os.Root
+	// used says that a module has named something in it.
+	used bool
 }
 
-func newRootedFS(root *os.Root, writable bool) wasi.FS {
-	rooted := &rootedFS{dir: sysfs.DirFS(root.Name()), root: root}
+func newRootedFS(root *os.Root) *rootedFS {
+	return &rootedFS{dir: sysfs.DirFS(root.Name()), root: root}
+}
+
+func (r *rootedFS) access(writable bool) wasi.FS {
 	if writable {
-		return rooted
+		return r
 	}
-	return readOnlyFS{&sysfs.ReadFS{FS: rooted}}
+	return readOnlyFS{&sysfs.ReadFS{FS: r}}
 }
 
 // readOnlyFS also refuses the flags that change a file which is opened only for reading.
@@ -45,6 +50,7 @@ func (r *rootedFS) leaves(name string, follow bool) bool {
 	if name == "" {
 		name = "."
 	}
+	r.used = r.used || name != "."
 	_, err := stat(name)
 	return err != nil && !errors.Is(err, fs.ErrNotExist)
 }

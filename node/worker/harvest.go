@@ -72,17 +72,28 @@ func (h *harvest) open(name string, mode fs.FileMode) (*os.File, error) {
 	return f, err
 }
 
-// walk harvests a directory, and returns how many entries it had. Taken says that all below it is wanted.
-func (h *harvest) walk(dir string, taken bool) (int, error) {
+func (h *harvest) list(dir string) ([]string, error) {
+	if dir == "." {
+		if _, err := h.top.Seek(0, io.SeekStart); err != nil {
+			return nil, err
+		}
+		return h.top.Readdirnames(0)
+	}
 	f, err := h.open(dir, 0o755)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
+	defer f.Close()
 	names, err := f.Readdirnames(0)
 	if info, _ := f.Stat(); err == nil && info != nil && info.Mode()&0o700 != 0o700 {
 		err = f.Chmod(info.Mode() | 0o700)
 	}
-	f.Close()
+	return names, err
+}
+
+// walk harvests a directory, and returns how many entries it had. Taken says that all below it is wanted.
+func (h *harvest) walk(dir string, taken bool) (int, error) {
+	names, err := h.list(dir)
 	if err != nil || len(names) == 0 {
 		return 0, err
 	}

@@ -114,7 +114,7 @@ func (s *sheds) dropLocked(h *shed) {
 			}
 		}
 		for _, w := range h.spare {
-			w.root.Close()
+			w.remove()
 		}
 		if err := removeAll(h.cfg.Dir); err != nil {
 			s.warn("cannot delete a job's files", "error", err)

@@ -22,7 +22,9 @@ type workspace struct {
 	name string
 	dir  string
 	// All access goes through root, which no link that a task made can lead out of.
-	root     *os.Root
+	root *os.Root
+	// top is the directory itself, kept open since it is listed after every task.
+	top      *os.File
 	uid, gid int
 	chown    bool
 	placed   map[string]*placed
@@ -46,26 +48,34 @@ func newWorkspace(dir string, box sandbox.Config) (*workspace, error) {
 	w.uid, w.gid, w.chown = box.Owner()
 	err := os.Mkdir(dir, workspaceMode)
 	if err == nil {
-		err = w.restoreMode()
+		err = os.Chmod(dir, workspaceMode)
 	}
 	if err == nil {
 		w.root, err = os.OpenRoot(dir)
 	}
-	if err == nil {
+	if err != nil {
+		return nil, err
+	}
+	if w.top, err = w.root.Open("."); err == nil {
 		err = w.own(".")
 	}
-	return w, err
+	if err != nil {
+		w.remove()
+		return nil, err
+	}
+	return w, nil
 }
 
-// restoreMode undoes what the umask or a task did to the directory itself. It cannot go through root, which that may have locked.
+// restoreMode undoes what a task did to the directory itself. It cannot go through root, which that may have locked.
 func (w *workspace) restoreMode() error {
-	if info, err := os.Lstat(w.dir); err != nil || info.Mode() == fs.ModeDir|workspaceMode {
+	if info, err := w.top.Stat(); err != nil || info.Mode() == fs.ModeDir|workspaceMode {
 		return err
 	}
 	return os.Chmod(w.dir, workspaceMode)
 }
 
 func (w *workspace) remove() {
+	w.top.Close()
 	w.root.Close()
 	_ = removeAll(w.dir) // What is left goes with the job.
 }
