@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 
@@ -232,12 +231,5 @@ func (s *browseService) ReadFile(ctx context.Context, req *apiv1.FileRef, stream
 		return err
 	}
 	defer content.Close()
-	buffer := make([]byte, min(files[at].Blob.Size, batchBytes))
-	for left := files[at].Blob.Size; left > 0 && err == nil; left -= batchBytes {
-		chunk := buffer[:min(left, batchBytes)]
-		if _, err = io.ReadFull(content, chunk); err == nil {
-			err = stream.Send(&apiv1.FileChunk{Data: chunk})
-		}
-	}
-	return err
+	return inChunks(content, files[at].Blob.Size, func(data []byte) error { return stream.Send(&apiv1.FileChunk{Data: data}) })
 }

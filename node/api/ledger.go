@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -94,13 +93,4 @@ func (s *ledgerService) Ledger(context.Context, *emptypb.Empty) (*apiv1.LedgerEn
 	})
 	slices.SortStableFunc(all.Entries, func(a, b *apiv1.LedgerEntry) int { return a.Opened.AsTime().Compare(b.Opened.AsTime()) })
 	return all, err
-}
-
-// Contact finds out how to reach a node that is up.
-func (p Parts) Contact(ctx context.Context, id peer.ID) (*wire.Contact, error) {
-	_, listings, err := p.ask(ctx, &wire.Search{Needs: &wire.Needs{Require: `id == "` + id.String() + `"`}, Any: true})
-	if err != nil || len(listings) == 0 {
-		return nil, cmp.Or(err, errNoSite)
-	}
-	return listings[0].Card.Contact, nil
 }

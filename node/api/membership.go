@@ -77,10 +77,10 @@ func (s *nodeService) Revoke(ctx context.Context, req *apiv1.NodeRef) (*apiv1.Re
 		return nil, err
 	}
 	// What is away, and an invite, can be named only by its id.
-	target, err := peer.Decode(req.Node)
+	target, isID := asID(req.Node)
 	if token, notToken := admission.ParseToken(req.Node); notToken == nil {
 		target = token.ID
-	} else if err != nil {
+	} else if !isID {
 		l, err := pick(listings, req.Node)
 		if err != nil {
 			return nil, err

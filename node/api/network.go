@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"iter"
 	"slices"
@@ -49,9 +50,24 @@ func (p Parts) everyNode(ctx context.Context) ([]discovery.Listing, error) {
 	return listings, err
 }
 
+// asID reads the id of a node or an invite. Some short names, such as 11, would decode as ids too.
+func asID(ref string) (peer.ID, bool) {
+	id, err := peer.Decode(ref)
+	return id, err == nil && len(id) >= sha256.Size
+}
+
+// naming tells the nodes that ref stands for. An id is never taken for a name, since a node can call itself by another's id.
+func naming(ref string) func(id peer.ID, name string) bool {
+	if wanted, ok := asID(ref); ok {
+		return func(id peer.ID, _ string) bool { return id == wanted }
+	}
+	return func(_ peer.ID, name string) bool { return name == ref }
+}
+
 // pick finds the one node with a name or id.
 func pick(listings []discovery.Listing, ref string) (discovery.Listing, error) {
-	named := slices.DeleteFunc(slices.Clone(listings), func(l discovery.Listing) bool { return l.Card.Name != ref && l.ID.String() != ref })
+	is := naming(ref)
+	named := slices.DeleteFunc(slices.Clone(listings), func(l discovery.Listing) bool { return !is(l.ID, l.Card.Name) })
 	switch len(named) {
 	case 0:
 		return discovery.Listing{}, connect.NewError(connect.CodeNotFound, fmt.Errorf("no node that is up is called %q: see `peergrid nodes`", ref))

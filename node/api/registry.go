@@ -117,15 +117,10 @@ func (s *registryService) Download(ctx context.Context, req *apiv1.EntryRef, str
 		return err
 	}
 	defer archive.Close()
-	err = stream.Send(&apiv1.EntryPart{Entry: described})
-	buffer := make([]byte, min(described.Size, 256<<10))
-	for left := described.Size; left > 0 && err == nil; left -= int64(len(buffer)) {
-		buffer = buffer[:min(left, int64(len(buffer)))]
-		if _, err = io.ReadFull(archive, buffer); err == nil {
-			err = stream.Send(&apiv1.EntryPart{Data: buffer})
-		}
+	if err := stream.Send(&apiv1.EntryPart{Entry: described}); err != nil {
+		return err
 	}
-	return err
+	return inChunks(archive, described.Size, func(data []byte) error { return stream.Send(&apiv1.EntryPart{Data: data}) })
 }
 
 func (s *registryService) CanRun(ctx context.Context, req *apiv1.CanRunRequest) (*apiv1.Capability, error) {

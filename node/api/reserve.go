@@ -14,7 +14,6 @@ import (
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
-	"github.com/peergrid/peergrid/node/owner"
 )
 
 type reservationService struct{ Parts }
@@ -62,32 +61,4 @@ func (s *reservationService) CancelReservation(_ context.Context, req *apiv1.Res
 		return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf("there is no reservation %q: see `peergrid reserve list`", req.Id))
 	}
 	return new(emptypb.Empty), nil
-}
-
-// maxCandidates bounds the workers that are asked for one reservation.
-const maxCandidates = 64
-
-var errNoSite = errors.New("no node that is up lends that much and meets the requirement; see `peergrid nodes`")
-
-// Sites searches the network on the owner's behalf.
-func (p Parts) Sites(ctx context.Context, seek *owner.Seek) (sites []owner.Site, err error) {
-	if seek.Spec != nil {
-		seats, err := p.PlaceGang(ctx, seek.Spec.Gang, seek.Needs, seek.Exclude)
-		for _, seat := range seats {
-			sites = append(sites, owner.SiteOf(seat.Listing))
-		}
-		return sites, err
-	}
-	ask := &wire.Search{Needs: seek.Needs, Owner: []byte(p.Host.ID()), Limit: maxCandidates, Outlook: seek.Outlook}
-	if seek.Outlook {
-		ask.Limit = owner.MaxQuoted
-	}
-	_, listings, err := p.ask(ctx, ask)
-	for _, l := range listings {
-		sites = append(sites, owner.SiteOf(l))
-	}
-	if err == nil && len(sites) == 0 {
-		err = errNoSite
-	}
-	return sites, err
 }

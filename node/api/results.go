@@ -243,11 +243,18 @@ func (s *sender) blob(index int64, b *wire.Blob, skip int64, part func(int64, []
 		return err
 	}
 	defer r.Close()
-	_, err = io.CopyN(io.Discard, r, skip)
-	for left := b.Size - skip; left > 0 && err == nil; left -= batchBytes {
+	if _, err := io.CopyN(io.Discard, r, skip); err != nil {
+		return err
+	}
+	return inChunks(r, b.Size-skip, func(data []byte) error { return s.add(part(index, data), len(data)) })
+}
+
+// inChunks reads size bytes, and gives each chunk away.
+func inChunks(r io.Reader, size int64, take func([]byte) error) (err error) {
+	for left := size; left > 0 && err == nil; left -= batchBytes {
 		data := make([]byte, min(left, batchBytes))
 		if _, err = io.ReadFull(r, data); err == nil {
-			err = s.add(part(index, data), len(data))
+			err = take(data)
 		}
 	}
 	return err

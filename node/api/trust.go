@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"connectrpc.com/connect"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -57,38 +59,34 @@ func (s *nodeService) Judge(ctx context.Context, req *apiv1.JudgeRequest) (*apiv
 
 // subject finds a node by its name or id, among those that are up and those that there is an opinion of.
 // Any node can take any name, so a name must be one node's in both.
-func (s *nodeService) subject(ctx context.Context, ref string) (found opinions.Entry, err error) {
-	named := map[peer.ID]opinions.Entry{}
+func (s *nodeService) subject(ctx context.Context, ref string) (opinions.Entry, error) {
+	is, named := naming(ref), map[peer.ID]opinions.Entry{}
 	for _, e := range s.Opinions.All() {
-		if e.Name == ref || e.ID.String() == ref {
+		if is(e.ID, e.Name) {
 			named[e.ID] = e
 		}
 	}
-	id, notID := peer.Decode(ref)
-	if notID == nil && len(named) == 1 {
-		return named[id], nil
+	id, isID := asID(ref)
+	if e, known := named[id]; isID && known {
+		return e, nil
 	}
 	listings, err := s.everyNode(ctx)
 	for _, l := range listings {
-		if l.Card.Name == ref || l.ID == id {
+		if is(l.ID, l.Card.Name) {
 			named[l.ID] = opinions.Entry{ID: l.ID, Name: l.Card.Name, Rating: trust.Rating{Record: trust.Record{Guest: l.Ad.Guest}}}
 		}
 	}
-	for _, found = range named {
-		if len(named) > 1 {
-			return found, invalid(fmt.Errorf("%d nodes are called %q: give an id from `peergrid trust` or `peergrid nodes`", len(named), ref))
-		}
-	}
-	switch {
-	case len(named) == 1:
-		return found, nil
-	case notID == nil:
-		found.ID = id
-		return found, nil
+	switch found := slices.Collect(maps.Values(named)); {
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) > 1:
+		err = invalid(fmt.Errorf("%d nodes are called %q: give an id from `peergrid trust` or `peergrid nodes`", len(found), ref))
+	case isID:
+		return opinions.Entry{ID: id}, nil
 	case err == nil:
 		err = connect.NewError(connect.CodeNotFound, fmt.Errorf("no node is called %q: see `peergrid trust` and `peergrid nodes`", ref))
 	}
-	return found, err
+	return opinions.Entry{}, err
 }
 
 func standing(e opinions.Entry) string {

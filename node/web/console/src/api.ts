@@ -1,6 +1,7 @@
 import { Code, ConnectError, createClient } from "@connectrpc/connect";
 import { createConnectTransport } from "@connectrpc/connect-web";
 import { QueryClient, useMutation, useQuery } from "@tanstack/react-query";
+import { useRef } from "react";
 import { JobService, NodeService } from "./gen/client/apiv1/api_pb";
 import { AtlasService, BrowseService } from "./gen/client/apiv1/browse_pb";
 import { DeskService } from "./gen/client/apiv1/console_pb";
@@ -48,9 +49,20 @@ export const queries = new QueryClient({
   defaultOptions: { queries: { retry: false, networkMode: "always", gcTime: 30_000 }, mutations: { networkMode: "always" } },
 });
 
-/** Asks now, and again every so many milliseconds while the page is visible. */
+/**
+ * Asks now, and again every so many milliseconds while the page is visible. What is slow to answer, such as a long ledger, is
+ * asked for up to ten times less often, so that an open page does not keep the node busy.
+ */
 export function usePoll<T>(key: unknown[], ask: () => Promise<T>, every: number | false, enabled = true) {
-  return useQuery({ queryKey: key, queryFn: ask, refetchInterval: every, enabled });
+  const took = useRef(0);
+  async function timed() {
+    const start = performance.now();
+    const answer = await ask();
+    took.current = performance.now() - start;
+    return answer;
+  }
+  const refetchInterval = () => every && Math.min(Math.max(every, 10 * took.current), 10 * every);
+  return useQuery({ queryKey: key, queryFn: timed, refetchInterval, enabled });
 }
 
 /** Changes something, and then refreshes all that is shown. */

@@ -37,3 +37,17 @@ export const clip = (text: string, length: number) => (text.length > length ? `$
 export const utf8 = (bytes: Uint8Array) => new TextDecoder().decode(bytes);
 
 export const credits = (n: number) => n.toLocaleString("en", n < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
+
+/** Orders names so that node2 comes before node10. */
+export const byName = (a: string, b: string) => collator.compare(a, b);
+const collator = new Intl.Collator("en", { numeric: true });
+
+/** The items by their keys, both in the order that they came. */
+export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string) {
+  const groups = new Map<string, [T, ...T[]]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
+}

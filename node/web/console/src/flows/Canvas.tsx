@@ -15,8 +15,8 @@ import {
 } from "@xyflow/react";
 import { Box, Database, Layers, SquareTerminal, TriangleAlert } from "lucide-react";
 import { useEffect, useMemo, useRef, useState } from "react";
-import { sum, whole } from "../format";
-import type { Job } from "../gen/client/apiv1/api_pb";
+import { groupBy, sum, whole } from "../format";
+import type { Job, Step } from "../gen/client/apiv1/api_pb";
 import type { FlowBlock, FlowLink, FlowOutline, FlowProblem } from "../gen/client/apiv1/console_pb";
 import { Badge, tone } from "../ui";
 import { current, edit, editIfSound, update, useDraft } from "./draft";
@@ -31,11 +31,10 @@ const [entire, newInput] = ["*", "+"];
 const width = 172;
 const heightOf = (block: FlowBlock) => 58 + 22 * (block.inputs.length + block.outputs.length + (block.data || block.service ? 0 : 1));
 
-export const belongs = (step: string, block: string) => step === block || step.startsWith(`${block}/`);
+/** A block that uses a service may be many steps, which are named BLOCK/INNER. */
+export const blockOf = (step: string) => step.split("/")[0] ?? "";
 
-/** A block that uses a service may be many steps. */
-function runOf(job: Job | undefined, block: string) {
-  const steps = job?.steps.filter((step) => belongs(step.name, block)) ?? [];
+function runOf(steps: Step[] = []) {
   const state = ["failed", "running", "cancelled", "waiting", "done"].find((state) => steps.some((step) => step.state === state));
   return state === undefined ? undefined : { state, done: sum(steps, (s) => s.done), tasks: sum(steps, (s) => s.tasks) };
 }
@@ -69,6 +68,8 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
   const [chosenLink, chooseLink] = useState<string>();
   const [sizes, setSizes] = useState(new Map<string, { width: number; height: number }>());
   const arranged = useMemo(() => arrange(outline), [outline]);
+  const steps = groupBy(job?.steps ?? [], (step) => blockOf(step.name));
+  const faults = groupBy(problems, (problem) => blockOf(problem.step));
   const nodes = outline.blocks.map((block): BlockNode => ({
     id: block.name,
     type: "block",
@@ -76,7 +77,7 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
     measured: sizes.get(block.name),
     selected: block.name === chosen,
     ariaLabel: `${block.data ? "Data" : "Step"} ${block.name}`,
-    data: { block, problem: problems.find((p) => belongs(p.step, block.name))?.message, run: runOf(job, block.name) },
+    data: { block, problem: faults.get(block.name)?.[0].message, run: runOf(steps.get(block.name)) },
   }));
   const edges = outline.links.map((link): Edge<{ link: FlowLink }> => {
     const id = [link.from, link.fromPort, link.to, link.toPort, link.key].join(" ");
@@ -87,7 +88,7 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
       target: link.to,
       targetHandle: link.toPort || entire,
       selected: id === chosenLink,
-      animated: runOf(job, link.to)?.state === "running",
+      animated: runOf(steps.get(link.to))?.state === "running",
       className: link.toPort ? "" : "order",
       ariaLabel: `Link from ${sourceOf(link.from, link.fromPort)} to ${sourceOf(link.to, link.toPort)}`,
       data: { link },
@@ -133,8 +134,9 @@ export function Canvas({ outline, fresh, problems, job, chosen, onChoose }: Prop
       onNodesChange={(changes) => {
         for (const change of changes) {
           if (change.type === "position" && change.position) update({ places: { ...current().places, [change.id]: change.position } });
-          if (change.type === "dimensions") setSizes((sizes) => new Map(sizes).set(change.id, change.dimensions!));
         }
+        const resized = changes.flatMap((change) => (change.type === "dimensions" ? [[change.id, change.dimensions!] as const] : []));
+        if (resized.length > 0) setSizes((sizes) => new Map([...sizes, ...resized]));
         const picks = changes.filter((change) => change.type === "select");
         if (picks.length > 0) onChoose(picks.find((change) => change.selected)?.id);
       }}
@@ -171,7 +173,12 @@ function BlockView({ id, data: { block, problem, run } }: NodeProps<BlockNode>) 
   const Icon = block.data ? Database : block.service ? Box : SquareTerminal;
   const remeasure = useUpdateNodeInternals();
   const ports = [...block.inputs, ...block.outputs].map((port) => port.name).join();
-  useEffect(() => remeasure(id), [id, ports, remeasure]);
+  // A new block is measured anyway. Asking for that once more would have every block update all the others.
+  const measured = useRef(ports);
+  useEffect(() => {
+    if (measured.current !== ports) remeasure(id);
+    measured.current = ports;
+  }, [id, ports, remeasure]);
   return (
     <div className={`block ${run ? `ran ${tone(run.state)}` : ""}`} style={{ width }}>
       <header>

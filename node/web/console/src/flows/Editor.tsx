@@ -10,7 +10,7 @@ import { useJob } from "../jobs/Job";
 import { ended, Progress, took } from "../jobs/Jobs";
 import { Results } from "../jobs/Results";
 import { Badge, Button, Choice, Dialog, Empty, Failure, Notice, Table, Tick, useSettled } from "../ui";
-import { Canvas } from "./Canvas";
+import { blockOf, Canvas } from "./Canvas";
 import { current, open, outlineQuery, redo, settled, undo, unsaved, update, useDraft, write } from "./draft";
 import { Flow } from "./edit";
 import { FlowSettings, Inspector } from "./Inspector";
@@ -191,7 +191,7 @@ function Problems({ problems, notes, onChoose }: { problems: FlowProblem[]; note
       {[...problems, ...(notes ?? [])].map(({ step, line, message }, i) => (
         <p key={i}>
           {step && (
-            <button className="link" onClick={() => onChoose(step.split("/")[0] ?? "")}>
+            <button className="link" onClick={() => onChoose(blockOf(step))}>
               {step}
             </button>
           )}{" "}

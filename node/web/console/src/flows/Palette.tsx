@@ -1,6 +1,7 @@
 import { Box, Database, Files, Plus, SquareTerminal, type LucideIcon } from "lucide-react";
 import { useState } from "react";
 import { api, usePoll } from "../api";
+import { groupBy } from "../format";
 import type { FlowBlock } from "../gen/client/apiv1/console_pb";
 import type { Entry } from "../gen/client/apiv1/registry_pb";
 import { Button, Failure } from "../ui";
@@ -31,9 +32,12 @@ export function add({ section, name: wanted, value }: Offer, onAdded: (name: str
 
 /** Offers the newest version from each provider, and names the provider only where there are several. */
 function offers(entries: Entry[] = []) {
-  const newest = entries.filter((e, i) => entries.findIndex((other) => other.name === e.name && other.provider === e.provider) === i);
-  return newest.map((e): Offer => {
-    const rivals = newest.some((other) => other !== e && other.name === e.name);
+  const names = groupBy(entries, (e) => e.name);
+  const newest = [...names.values()].flatMap((named) => {
+    const providers = groupBy(named, (e) => e.provider);
+    return [...providers.values()].map(([e]) => ({ e, rivals: providers.size > 1 }));
+  });
+  return newest.map(({ e, rivals }): Offer => {
     const ref = `${rivals ? `${e.provider}/` : ""}${e.name}@${e.version}`;
     const about = (rivals ? `From ${e.providerName}. ` : "") + (e.description || e.type);
     return e.kind === "data"

@@ -3,7 +3,7 @@ import { scaleLinear } from "d3-scale";
 import { ChartGantt } from "lucide-react";
 import { memo } from "react";
 import { api } from "../api";
-import { clip, duration, epoch, whole } from "../format";
+import { byName, clip, duration, epoch, whole } from "../format";
 import type { Job, Task } from "../gen/client/apiv1/api_pb";
 import { Card, Empty, tone, useWidth } from "../ui";
 import { ended } from "./Jobs";
@@ -43,7 +43,7 @@ function byWorker(tasks: Task[]) {
     worker.bars.push({ task, lane });
     workers.set(task.node, worker);
   }
-  return [...workers].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  return [...workers].sort(([a], [b]) => byName(a, b));
 }
 
 const Chart = memo(function Chart({ tasks, width }: { tasks: Task[]; width: number }) {

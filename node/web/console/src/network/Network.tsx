@@ -2,7 +2,7 @@ import { Search, SearchX, X } from "lucide-react";
 import { useMemo, useState } from "react";
 import { api, usePoll, useStatus } from "../api";
 import { Events } from "../Events";
-import { count, credits, percent, size, sum, whole } from "../format";
+import { byName, count, credits, percent, size, sum, whole } from "../format";
 import type { NetworkMap } from "../gen/client/apiv1/browse_pb";
 import type { Node } from "../gen/client/apiv1/find_pb";
 import { Badge, Bar, Button, Card, Empty, Facts, Failure, Notice, Page, Stat, Table, useSettled } from "../ui";
@@ -19,7 +19,7 @@ export function Network() {
 
   const nodes = map?.nodes ?? [];
   const grids = map?.grids ?? [];
-  const listed = nodes.filter((n) => found?.has(n.id) ?? true).sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  const listed = nodes.filter((n) => found?.has(n.id) ?? true).sort((a, b) => byName(a.name, b.name));
   const node = nodes.find((n) => n.id === chosen);
   const [cores, busy] = [sum(grids, (g) => g.cpus), sum(grids, (g) => g.busyCpus)];
   return (

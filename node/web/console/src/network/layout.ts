@@ -1,3 +1,4 @@
+import { byName, groupBy } from "../format";
 import type { NetworkMap } from "../gen/client/apiv1/browse_pb";
 import type { Grid, Node } from "../gen/client/apiv1/find_pb";
 
@@ -36,18 +37,14 @@ function rings(members: number, roomy: boolean) {
 
 /** Gives each grid a disc, in rows that fill a view of the given shape, and each node its spot. */
 export function layOut(map: NetworkMap, aspect: number) {
-  const groups = new Map<string, Node[]>();
-  for (const node of map.nodes) {
-    if (!groups.has(node.superPeer)) groups.set(node.superPeer, []);
-    groups.get(node.superPeer)?.push(node);
-  }
+  const groups = groupBy(map.nodes, (node) => node.superPeer);
   const discs = [...groups].map(([id, members]) => {
     const roomy = members.length <= 17 && groups.size <= 8;
-    members.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+    members.sort((a, b) => byName(a.name, b.name));
     const grid = map.grids.find((g) => g.superPeer === id);
     return { id, grid, members, roomy, x: 0, y: 0, ...rings(members.filter((m) => m.id !== id).length, roomy) };
   });
-  discs.sort((a, b) => `${a.grid?.site} ${a.grid?.id}`.localeCompare(`${b.grid?.site} ${b.grid?.id}`, "en", { numeric: true }));
+  discs.sort((a, b) => byName(`${a.grid?.site} ${a.grid?.id}`, `${b.grid?.site} ${b.grid?.id}`));
 
   const cell = 2 * (Math.max(0, ...discs.map((d) => d.r)) + margin);
   const fit = (columns: number) => Math.min(aspect / (columns * cell), 1 / (Math.ceil(discs.length / columns) * (cell + heading)));

@@ -1,14 +1,11 @@
 import { Coins } from "lucide-react";
 import { useState } from "react";
 import { api, usePoll } from "../api";
-import { count, credits, duration, sum, whole, when } from "../format";
+import { count, credits, duration, groupBy, sum, whole, when } from "../format";
 import type { LedgerEntry } from "../gen/client/apiv1/ledger_pb";
 import { Badge, Card, Choice, Empty, Failure, Stat, Table, type Column } from "../ui";
 
 const useLedger = () => usePoll(["ledger"], async () => (await api.ledger.ledger({})).entries.reverse(), 5000);
-
-/** The id of a flow's step starts with that of its flow. */
-const flowOf = (entry: LedgerEntry) => entry.job.slice(0, 10);
 
 const on = (side: string, entries: LedgerEntry[]) => entries.filter((entry) => entry.side === side);
 const total = (entries: LedgerEntry[]) => credits(sum(entries, (entry) => entry.credits));
@@ -23,7 +20,7 @@ export function Balance() {
       <Stat
         label="Peers dealt with"
         value={whole(new Set(entries.map((e) => e.peer)).size)}
-        note={`in ${count(new Set(entries.map(flowOf)).size, "job")}`}
+        note={`in ${count(new Set(entries.map((e) => e.job)).size, "job")}`}
       />
       <Stat label="Breaches" value={whole(sum(entries, (e) => e.breaches))} note="tasks that went unpaid" />
     </div>
@@ -57,11 +54,7 @@ const jobOf = (entry: LedgerEntry) => entry.jobName || entry.job;
 const peerOf = (entry: LedgerEntry) => entry.peerName || entry.peer;
 
 function Totals({ entries, byJob }: { entries: LedgerEntry[]; byJob: boolean }) {
-  const groups = new Map<string, [LedgerEntry, ...LedgerEntry[]]>();
-  for (const entry of entries) {
-    const key = byJob ? flowOf(entry) : entry.peer;
-    if (!groups.get(key)?.push(entry)) groups.set(key, [entry]);
-  }
+  const groups = groupBy(entries, (entry) => (byJob ? entry.job : entry.peer));
   const [own, other] = byJob ? [jobOf, peerOf] : [peerOf, jobOf];
   const side = (title: string): Column<LedgerEntry[]> => [title, (group) => total(on(title.toLowerCase(), group)), "number"];
   return (

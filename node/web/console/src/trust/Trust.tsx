@@ -2,7 +2,7 @@ import { scaleLinear, scaleTime } from "d3-scale";
 import { ShieldQuestion } from "lucide-react";
 import { useState } from "react";
 import { api, useAction, usePoll } from "../api";
-import { epoch, percent } from "../format";
+import { byName, epoch, percent } from "../format";
 import type { Moment } from "../gen/client/apiv1/browse_pb";
 import type { Aspect, Opinion } from "../gen/client/apiv1/trust_pb";
 import { Badge, Bar, Button, Card, Empty, Failure, Page, Table, useWidth } from "../ui";
@@ -17,7 +17,7 @@ function Belief({ of: { belief, disbelief, uncertainty } }: { of: Opinion | Aspe
 export function Trust() {
   const { data, error } = usePoll(["trust"], () => api.node.trust({}), 3000);
   const [picked, pick] = useState<string>();
-  const opinions = data?.opinions.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true })) ?? [];
+  const opinions = data?.opinions.toSorted((a, b) => byName(a.name, b.name)) ?? [];
   const chosen = opinions.find((o) => o.id === picked) ?? opinions[0];
   return (
     <Page title="Trust and credits" about="What this node has learnt of the others, and what it has agreed with them.">
