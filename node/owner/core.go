@@ -87,6 +87,8 @@ type Core struct {
 	declined   []uint64
 	// stale says that the super-peer should have a new demand.
 	stale bool
+	// hushed holds that back for now.
+	hushed bool
 	// fickle says that the last demand named bars or opinions, which change with time alone.
 	fickle bool
 	// served is when an offer was last used, or nothing was waiting.
@@ -189,7 +191,7 @@ func (c *Core) Effects(now time.Duration) Effects {
 	c.dispatch(now)
 	e := c.effects
 	c.effects = Effects{}
-	if c.stale {
+	if c.stale && !c.hushed {
 		c.stale, e.Demand = false, c.demand(now)
 	}
 	return e

@@ -140,12 +140,23 @@ func (s *Service) do(f func()) {
 	s.serveHoldersLocked()
 	if e.Demand != nil {
 		s.toSuper(&wire.FromMember{Demand: e.Demand})
+		s.hushLocked(len(e.Demand.Classes))
 	}
 	if s.core.Unsaved() {
 		overlay.Signal(s.unsaved)
 	}
 	if !s.core.Idle() {
 		overlay.Signal(s.busy)
+	}
+}
+
+// hushLocked spaces out long demands, which are sent whole, so that they take a small share of the time however many jobs wait.
+// The super-peer has plenty to place meanwhile.
+func (s *Service) hushLocked(classes int) {
+	const few, eachClass, eachLine = 16, 100 * time.Microsecond, 2 * time.Microsecond
+	if s.core.hushed = classes > few; s.core.hushed {
+		pause := time.Duration(classes)*eachClass + time.Duration(len(s.core.lines))*eachLine
+		time.AfterFunc(pause, func() { s.do(func() { s.core.hushed = false }) })
 	}
 }
 

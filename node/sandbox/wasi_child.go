@@ -15,6 +15,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/gofrs/flock"
 	"github.com/tetratelabs/wazero"
@@ -76,20 +77,18 @@ func serveWASI() error {
 
 // load makes compiled the module of a name, or says why the task cannot start.
 func (h *wasiHost) load(ctx context.Context, dir *os.Root, name string) *Exit {
-	info, err := dir.Stat(name)
+	file, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // A pipe must not hold it up.
 	if err != nil {
 		return new(notStarted(127, "%s: no such module in the task's directory", name))
-	} else if !info.Mode().IsRegular() || info.Size() > maxModule {
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxModule {
 		return new(notStarted(126, "%s is not a file of at most %d MiB", name, maxModule>>20))
 	}
-	file, err := dir.Open(name)
-	if err == nil {
-		defer file.Close()
-		h.next.Reset()
-		h.next.Grow(int(info.Size()) + bytes.MinRead)
-		_, err = h.next.ReadFrom(file)
-	}
-	if err != nil {
+	h.next.Reset()
+	h.next.Grow(int(info.Size()) + bytes.MinRead)
+	if _, err = h.next.ReadFrom(file); err != nil {
 		return new(notStarted(126, "%s: %v", name, err))
 	}
 	if h.compiled != nil {

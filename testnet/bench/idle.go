@@ -38,5 +38,12 @@ func idle(g *grid) error {
 			}
 		}
 	}
-	return g.ctx.Err()
+	// By now the stores and the sandboxes have closed.
+	first := g.oneJob()
+	first.name = "then a job of one task"
+	err := contest(1, 0, first)
+	if err == nil {
+		reportTimes(first)
+	}
+	return err
 }

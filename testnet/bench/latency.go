@@ -9,24 +9,25 @@ import (
 
 var trivial = job.Spec{Command: []string{"/bin/true"}}
 
+func (g *grid) oneJob() *contender {
+	return timing("the Go client", func() error {
+		id, err := g.submit(trivial)
+		if err != nil {
+			return err
+		}
+		return g.collect(id)
+	})
+}
+
 func oneTask(g *grid) error {
 	const turns, spacing = 101, 100 * time.Millisecond
-	byClient := func() *contender {
-		return timing("the Go client", func() error {
-			id, err := g.submit(trivial)
-			if err != nil {
-				return err
-			}
-			return g.collect(id)
-		})
-	}
 	return g.withPeers(func(peers []*peer) error {
-		spaced := append(rivals(peers, 1), byClient())
+		spaced := append(rivals(peers, 1), g.oneJob())
 		if err := contest(turns, spacing, spaced...); err != nil {
 			return err
 		}
 		reportTimes(spaced...)
-		for _, c := range append(rivals(peers, 1), byClient()) {
+		for _, c := range append(rivals(peers, 1), g.oneJob()) {
 			if err := contest(5*turns, 0, c); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,19 +24,40 @@ func tenfold(what string, run func(items int) (float64, error)) error {
 }
 
 // separateJobs submits them one after another through the Go client, and then reads each one's result.
+// The second time the workers are paused until all wait, and the third time each job also has needs of its own.
 func separateJobs(g *grid) error {
-	return tenfold("jobs", func(items int) (float64, error) {
-		return timing("", func() (err error) {
-			ids := make([]string, items)
-			for i := 0; i < items && err == nil; i++ {
-				ids[i], err = g.submit(trivial)
-			}
-			for i := 0; i < items && err == nil; i++ {
-				err = g.collect(ids[i])
-			}
+	onWorkers := func(verb string) (err error) {
+		for _, n := range g.nodes[1:] {
+			_, failure := output(n.Command(g.ctx, verb))
+			err = errors.Join(err, failure)
+		}
+		return err
+	}
+	for kind, what := range []string{"jobs", "jobs, all queued first", "jobs of different sizes"} {
+		err := tenfold(what, func(items int) (float64, error) {
+			return timing("", func() (err error) {
+				if kind > 0 {
+					err = onWorkers("pause")
+				}
+				ids, spec := make([]string, items), trivial
+				for i := 0; i < items && err == nil; i++ {
+					if kind == 2 {
+						spec.Memory = job.Size(64<<20 + i<<12)
+					}
+					ids[i], err = g.submit(spec)
+				}
+				err = errors.Join(err, onWorkers("resume"))
+				for i := 0; i < items && err == nil; i++ {
+					err = g.collect(ids[i])
+				}
+				return err
+			}).run()
+		})
+		if err != nil {
 			return err
-		}).run()
-	})
+		}
+	}
+	return nil
 }
 
 // smallFiles has each task copy a file of its own, and then one task copy them all.
