@@ -78,8 +78,8 @@ const (
 	DefaultRelayBandwidth = 16 * job.MiB
 	DefaultMaxMembers     = 128
 
-	maxName, maxLabels, maxLabel = 64, 64, 256
-	mostMembers                  = 1024
+	maxName                  = 64
+	mostMembers, maxAnnounce = 1024, 8
 )
 
 // ConfigError is a fault in the configuration.
@@ -95,7 +95,7 @@ type settings struct {
 
 func checkText(what, text string, limit int) error {
 	if len(text) > limit || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
-		return fmt.Errorf("the %s %q is not one line of at most %d bytes", what, text, limit)
+		return fmt.Errorf("the %s %.300q is not one line of at most %d bytes", what, text, limit)
 	}
 	return nil
 }
@@ -123,6 +123,8 @@ func (s *settings) check() (err error) {
 		return fmt.Errorf("the role %q is not auto, super or member", s.Role)
 	case s.MaxMembers < 2 || s.MaxMembers > mostMembers:
 		return fmt.Errorf("a grid's size limit is from 2 to %d, not %d", mostMembers, s.MaxMembers)
+	case len(s.Announce) > maxAnnounce:
+		return fmt.Errorf("a node announces at most %d addresses, not %d", maxAnnounce, len(s.Announce))
 	case s.RelayBandwidth < 64*job.KiB:
 		return errors.New("the relay bandwidth must be at least 64K, since members' heartbeats depend on it")
 	}

@@ -63,7 +63,8 @@ const (
 	DefaultDisk = 20 * job.GiB
 
 	minBandwidth        = 64 * job.KiB
-	maxShares, maxServe = 16, 512
+	maxLabels, maxLabel = 64, 256
+	maxShares, maxNamed = 16, 512
 )
 
 // offer is a Lending, checked against the machine.
@@ -107,10 +108,12 @@ func (o *offer) checkTerms() (err error) {
 		return fmt.Errorf("cannot lend %d cores: give 0 to %d", *o.CPUs, wire.MaxCPUs)
 	case o.GPUs != nil && *o.GPUs < 0:
 		return fmt.Errorf("cannot lend %d GPUs", *o.GPUs)
+	case o.Memory < 0 || o.Disk < 0:
+		return errors.New("a size cannot be negative")
 	case o.Bandwidth != 0 && o.Bandwidth < minBandwidth:
 		return fmt.Errorf("the bandwidth must be at least %s", minBandwidth)
-	case len(o.Labels) > maxLabels || len(o.Shares) > maxShares || len(o.Serve) > maxServe:
-		return fmt.Errorf("a node has at most %d labels, %d shares and %d nodes to serve", maxLabels, maxShares, maxServe)
+	case len(o.Labels) > maxLabels || len(o.Shares) > maxShares || max(len(o.Serve), len(o.SameUser)) > maxNamed:
+		return fmt.Errorf("a node has at most %d labels, %d shares, and %d nodes each to serve and of the same user", maxLabels, maxShares, maxNamed)
 	}
 	for key, value := range o.Labels {
 		err = errors.Join(err, checkText("label", key+"="+value, maxLabel))

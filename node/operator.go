@@ -167,9 +167,6 @@ func (o *operator) Caps() (*apiv1.Caps, error) {
 func (o *operator) SetCaps(ctx context.Context, c *apiv1.Caps) error {
 	o.changing.Lock()
 	defer o.changing.Unlock()
-	if min(c.Memory, c.Disk, c.Bandwidth) < 0 {
-		return connect.NewError(connect.CodeInvalidArgument, errors.New("a size cannot be negative"))
-	}
 	n, from := o.node, o.lending()
 	to := from
 	to.CPUs, to.GPUs, to.Memory, to.Disk, to.Bandwidth = convert[int](c.Cpus), convert[int](c.Gpus), job.Size(c.Memory), job.Size(c.Disk), job.Size(c.Bandwidth)

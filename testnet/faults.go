@@ -208,9 +208,3 @@ func (p *Plan) conditions(position int) *lab.Conditions {
 	}
 	return c
 }
-
-// lastLines is the end of a log.
-func lastLines(log []byte) string {
-	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
-	return strings.Join(lines[max(0, len(lines)-3):], "\n")
-}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -90,6 +91,18 @@ func (p processes) states(context.Context) (map[string]State, error) {
 	return states, nil
 }
 
+// signalNode does something to a node's own process, and gives its id, or 0 if it does not run.
+func (p processes) signalNode(ctx context.Context, name string, do func(*process.Process, context.Context) error) (int, error) {
+	pid, err := p.dir.PID(name)
+	if err == nil && pid != 0 {
+		err = do(&process.Process{Pid: int32(pid)}, ctx)
+	}
+	if err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return 0, fmt.Errorf("%s: %w", name, err)
+	}
+	return pid, nil
+}
+
 // signal does something to each node that runs, and then to all that it had started.
 func (p processes) signal(ctx context.Context, names []string, do func(*process.Process, context.Context) error) error {
 	all, err := process.ProcessesWithContext(ctx)
@@ -103,12 +116,9 @@ func (p processes) signal(ctx context.Context, names []string, do func(*process.
 		}
 	}
 	for _, name := range names {
-		pid, err := p.dir.PID(name)
-		if err == nil && pid != 0 {
-			err = do(&process.Process{Pid: int32(pid)}, ctx)
-		}
-		if err != nil && !errors.Is(err, os.ErrProcessDone) {
-			return fmt.Errorf("%s: %w", name, err)
+		pid, err := p.signalNode(ctx, name, do)
+		if err != nil {
+			return err
 		}
 		for family := children[int32(pid)]; pid != 0 && len(family) > 0; family = append(family[1:], children[family[0].Pid]...) {
 			_ = do(family[0], ctx) // A task may end at any time.
@@ -126,11 +136,7 @@ func (p processes) kill(ctx context.Context, names []string) error {
 
 func (p processes) leave(ctx context.Context, names []string) error {
 	for _, name := range names {
-		pid, err := p.dir.PID(name)
-		if err == nil && pid != 0 {
-			err = (&process.Process{Pid: int32(pid)}).TerminateWithContext(ctx)
-		}
-		if err != nil && !errors.Is(err, os.ErrProcessDone) {
+		if _, err := p.signalNode(ctx, name, (*process.Process).TerminateWithContext); err != nil {
 			return err
 		}
 	}
@@ -163,4 +169,10 @@ func (p processes) resume(ctx context.Context, names []string) error {
 		err = errors.Join(err, os.Remove(filepath.Join(p.dir.Lab(name), pausedFile)))
 	}
 	return err
+}
+
+// lastLines is the end of a log.
+func lastLines(log []byte) string {
+	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	return strings.Join(lines[max(0, len(lines)-3):], "\n")
 }

@@ -14,6 +14,8 @@ const (
 	restAfter = 20 * time.Second
 	// openRoom is what opening takes. It is below the Reserve, so that a tight disk can still be read and cleared.
 	openRoom = Reserve / 4
+	// unmapEvery is how often a store in use lets go of the pages that it has read and written.
+	unmapEvery = 3 * time.Second
 )
 
 // engine is Badger, open only while it is in use. An open one wakes forty times a second to look for work,
@@ -21,12 +23,13 @@ const (
 type engine struct {
 	dir string
 
-	mu     sync.Mutex
-	db     *badger.DB // nil at rest
-	users  int
-	usedAt time.Time
-	timer  *time.Timer
-	closed bool
+	mu         sync.Mutex
+	db         *badger.DB // nil at rest
+	users      int
+	usedAt     time.Time
+	unmappedAt time.Time
+	timer      *time.Timer
+	closed     bool
 	// idle is signalled when the last user is done.
 	idle sync.Cond
 
@@ -45,13 +48,18 @@ func (e *engine) acquire() (*badger.DB, error) {
 			return nil, err
 		}
 		db, err := badger.Open(badger.DefaultOptions(e.dir).WithLogger(nil).WithSyncWrites(true).
-			WithMemTableSize(8 << 20).WithNumMemtables(2).WithValueLogFileSize(32 << 20).WithValueThreshold(128 << 10).
+			WithMemTableSize(4 << 20).WithNumMemtables(2).WithBaseTableSize(1 << 20).WithNumLevelZeroTables(2).
+			WithValueLogFileSize(32 << 20).WithValueThreshold(128 << 10).
 			WithCompression(options.None).WithBlockCacheSize(0).WithNumCompactors(2).
 			WithDetectConflicts(false).WithMetricsEnabled(false))
 		if err != nil {
 			return nil, fmt.Errorf("opening the store in %s: %w", e.dir, err)
 		}
 		e.db, e.timer = db, time.AfterFunc(restAfter, e.rest)
+	}
+	if time.Since(e.unmappedAt) > unmapEvery {
+		e.unmappedAt = time.Now()
+		go e.with(unmapTables) //nolint:errcheck // It only saves memory.
 	}
 	e.users++
 	return e.db, nil

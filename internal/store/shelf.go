@@ -11,7 +11,8 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// A blob up to this size is a record on a durable shelf, so that one sync serves many.
+// A blob up to this size is a record on a durable shelf, so that one sync serves many. Only its size says where a blob
+// lies, so this is part of the Format.
 const smallBlob = 32 << 10
 
 // ErrCorrupt means that content does not have the hash that it was promised to have.

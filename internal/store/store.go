@@ -5,23 +5,10 @@ package store
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"math"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
-	"github.com/shirou/gopsutil/v4/disk"
 	"google.golang.org/protobuf/proto"
-)
-
-// Badger maps its files into memory, so on a full disk a write kills the process instead of failing.
-// As free space falls, a node stops lending at LendingReserve, and taking jobs and files at Reserve.
-// Only at recordReserve does it stop writing records, so that a job can still be cancelled, and at deleteReserve deleting them.
-const (
-	Reserve        = 128 << 20
-	LendingReserve = 2 * Reserve
-	recordReserve  = Reserve / 2
-	deleteReserve  = Reserve / 8
 )
 
 // dropBytes is the size from which DeleteAll frees records' space at once. That of fewer is used again by later writes.
@@ -31,9 +18,6 @@ const incarnationKey = "incarnation"
 
 // ErrNotFound means that a key has no value.
 var ErrNotFound = badger.ErrKeyNotFound
-
-// ErrDiskFull means that free space is down to Reserve.
-var ErrDiskFull = errors.New("the disk is nearly full")
 
 // Store is a durable map from keys to values.
 type Store struct {
@@ -62,26 +46,6 @@ func (s *Store) begin() error {
 	last, _ := binary.Uvarint(stored)
 	s.Incarnation = max(last+1, uint64(max(0, time.Now().UnixMilli())))
 	return s.Write(Op{incarnationKey, binary.AppendUvarint(nil, s.Incarnation)})
-}
-
-// Free is the space left on the store's disk.
-func (e *engine) Free() (int64, error) {
-	usage, err := disk.Usage(e.dir)
-	if err != nil {
-		return 0, err
-	}
-	return int64(usage.Free), nil
-}
-
-// Room fails with ErrDiskFull unless size bytes can be written without touching the Reserve.
-func (s *Store) Room(size int64) error { return s.room(min(size, math.MaxInt64-Reserve) + Reserve) }
-
-func (e *engine) room(need int64) error {
-	free, err := e.Free()
-	if err == nil && free < need {
-		return fmt.Errorf("%w (%d MiB free at %s): free some space", ErrDiskFull, free>>20, e.dir)
-	}
-	return err
 }
 
 // Op sets a key, or deletes it if Value is nil.

@@ -16,8 +16,8 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// maxMessage lies well above an entry of records that ends with the largest record.
-const maxMessage = 256 << 20
+// maxRecords lies well above an entry of records that ends with the largest record.
+const maxHeader, maxRecords = 64 << 10, 256 << 20
 
 // ErrBad is in the chain of an error about the archive itself.
 var ErrBad = errors.New("not a whole peergrid backup")
@@ -50,7 +50,7 @@ func Open(r io.Reader) (*Archive, error) {
 	}
 	a := &Archive{new(wire.BackupHeader), zipped, tar.NewReader(zipped)}
 	entry, err := a.entries.Next()
-	if err != nil || entry.Name != headerEntry || a.message(a.Header) != nil {
+	if err != nil || entry.Name != headerEntry || a.message(a.Header, entry.Size, maxHeader) != nil {
 		return nil, ErrBad
 	}
 	if err := store.Readable("the backup", uint64(a.Header.Format)); err != nil {
@@ -59,8 +59,11 @@ func Open(r io.Reader) (*Archive, error) {
 	return a, nil
 }
 
-func (a *Archive) message(m proto.Message) error {
-	data, err := io.ReadAll(io.LimitReader(a.entries, maxMessage))
+func (a *Archive) message(m proto.Message, size, limit int64) error {
+	if size > limit {
+		return bad(fmt.Errorf("it holds an entry of %d bytes, and the limit is %d", size, limit))
+	}
+	data, err := io.ReadAll(a.entries)
 	if err == nil {
 		err = proto.Unmarshal(data, m)
 	}
@@ -83,7 +86,7 @@ func (a *Archive) Unpack(db *store.Store, dir string) error {
 		name, isFile := strings.CutPrefix(entry.Name, filesEntry)
 		switch {
 		case entry.Name == recordsEntry:
-			err = a.records(db)
+			err = a.records(db, entry.Size)
 		case !isFile || !filepath.IsLocal(name):
 			err = bad(fmt.Errorf("it holds %q", entry.Name))
 		default:
@@ -97,9 +100,9 @@ func (a *Archive) Unpack(db *store.Store, dir string) error {
 	}
 }
 
-func (a *Archive) records(db *store.Store) error {
+func (a *Archive) records(db *store.Store, size int64) error {
 	var records wire.BackupRecords
-	if err := a.message(&records); err != nil {
+	if err := a.message(&records, size, maxRecords); err != nil {
 		return err
 	}
 	if len(records.Keys) != len(records.Values) {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -224,34 +223,4 @@ func TestASecretLeavesNoTrace(t *testing.T) {
 	if logs := owner.run("logs", id); logs != "26\n26" || len(traces()) > 0 {
 		t.Errorf("the tasks printed %q, and the secret is in %v", logs, traces())
 	}
-}
-
-func TestANearlyFullDiskStopsIntake(t *testing.T) {
-	n := newNetwork(t)
-	small := t.TempDir()
-	if exec.Command("mount", "-t", "tmpfs", "-o", "size=400M", "none", small).Run() != nil {
-		t.Skip("needs root, to mount a small disk")
-	}
-	t.Cleanup(func() { check(t, exec.Command("umount", small).Run()) })
-	owner, tight := n.up("owner", "--cpus", "0"), n.prepare(nil, "tight")
-	tight.Dir = filepath.Join(small, "node")
-	tight.start("--listen", "127.0.0.1:0", "--cpus", "1", "--join", n.token)
-	owner.run("run", "--", "true")
-
-	own := tight.run("submit", "--require", "false", "--", "true")
-	if found := owner.run("find", "disk > 150*MiB"); strings.Contains(found, "tight") {
-		t.Errorf("it offers space that it must leave free: %s", found)
-	}
-
-	filler := filepath.Join(small, "filler")
-	check(t, exec.Command("fallocate", "-l", "310M", filler).Run())
-	await(t, "it takes no work", func() bool { return tight.status().Idle == "its disk is nearly full" })
-	if _, stderr, err := tight.try("submit", "--", "true"); err == nil || !strings.Contains(stderr, "the disk is nearly full") {
-		t.Errorf("submit: %v, %s", err, stderr)
-	}
-	tight.run("cancel", own)
-	tight.run("rm", own)
-	id := owner.run("submit", "--", "true")
-	check(t, os.Remove(filler))
-	owner.run("wait", id)
 }

@@ -24,10 +24,11 @@ const (
 )
 
 // gauges are what must level off. A node that is killed starts afresh in all but the last.
+// The slack of memory and of disk is what the store holds at one time and not at another.
 var gauges = [...]struct {
 	name  string
 	slack float64
-}{{"memory MiB", 8}, {"goroutines", 25}, {"descriptors", 8}, {"children", 4}, {"disk MiB", 32}}
+}{{"memory MiB", 12}, {"goroutines", 25}, {"descriptors", 8}, {"children", 4}, {"disk MiB", 32}}
 
 type sample struct {
 	at     time.Duration
@@ -97,8 +98,8 @@ func diskUse(dir string) (bytes int64) {
 	return bytes
 }
 
-// level is the median of a gauge between two times. It is not ok with too few samples to tell.
-func level(samples []sample, gauge int, from, to time.Duration) (median float64, ok bool) {
+// level is a gauge's lower quartile between two times, which a leak raises and a burst does not. It is not ok with too few samples to tell.
+func level(samples []sample, gauge int, from, to time.Duration) (_ float64, ok bool) {
 	var values []float64
 	for _, s := range samples {
 		if from <= s.at && s.at < to {
@@ -109,7 +110,7 @@ func level(samples []sample, gauge int, from, to time.Duration) (median float64,
 		return 0, false
 	}
 	slices.Sort(values)
-	return values[len(values)/2], true
+	return values[len(values)/4], true
 }
 
 // A trend is a gauge's level in the second quarter of a soak, in the last, and at rest after it. The first quarter is for caches to fill.

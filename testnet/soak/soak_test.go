@@ -47,7 +47,7 @@ func TestEachVerdictCanFail(t *testing.T) {
 	}
 	for leaking, g := range gauges {
 		expect("a leak of "+g.name, steady(func(node string, gauge int, at time.Duration) float64 {
-			return map[bool]float64{true: 6 * at.Minutes()}[node == "owner-a" && gauge == leaking]
+			return map[bool]float64{true: 7 * at.Minutes()}[node == "owner-a" && gauge == leaking]
 		}), 1)
 	}
 	idle, silent := steady(none), steady(none)
