@@ -162,7 +162,7 @@ func FuzzScript(f *testing.F) {
 	f.Add("cat <<E\n{} `echo {k}`\nE\nfor i in {p}; do [[ {k} -gt 1 ]]; done # {}")
 	f.Fuzz(func(t *testing.T, text string) {
 		s := &Spec{Shell: text, Each: []Axis{{"k", []string{"12"}}}, Ports: []string{"p"}}
-		if s.Validate() != nil {
+		if strings.Contains(text, "${}") || s.Validate() != nil { // ${} is left to the shell, which refuses it.
 			return
 		}
 		task, err := s.TaskWith(0, "J", 1, [][]string{{"in/it's; $(EVIL)"}})

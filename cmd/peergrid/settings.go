@@ -30,6 +30,10 @@ func (f *settingsFile) mapping() *yaml.Node { return f.document.Content[0] }
 
 // loadSettings sets each flag that the command line did not, from the environment or else from the file.
 func loadSettings(flags *pflag.FlagSet, dir string) (*settingsFile, error) {
+	// A newer peergrid's settings may be unknown here, and are not the fault to name.
+	if err := node.CheckFormat(dir); err != nil {
+		return nil, err
+	}
 	f := &settingsFile{path: filepath.Join(dir, node.ConfigFile)}
 	var err error
 	flags.VisitAll(func(flag *pflag.Flag) {
