@@ -103,6 +103,9 @@ func (r *run) advance(st *step) {
 			return
 		}
 	}
+	if st.job == noJob && st.common == nil {
+		return // It has nothing to keep open, and a long chain is not walked for each of its steps.
+	}
 	expecting := r.core.Expects(st.number)
 	if st.job == liveJob && !r.owner.Feed(st.id, tasks, expecting) {
 		st.job = endingJob
@@ -156,7 +159,7 @@ func (r *run) ready(st *step) (err error) {
 
 func (r *run) addJob(st *step) error {
 	err := r.owner.AddStep(owner.Step{
-		Record: r.stepRecord(st), Spec: st.limited(st.spec), Shared: st.shared, Secrets: st.secrets, Urgency: st.urgency,
+		Record: r.stepRecord(st), Spec: st.limited(st.spec), Shared: st.common.shared, Secrets: st.secrets, Urgency: st.urgency,
 		Keep: st.stays() && !st.fickle, Except: st.home, Retractable: st.limits.Retractable(), Pin: st.pin,
 	})
 	if err == nil {

@@ -223,7 +223,9 @@ func (r *run) readRows(st *step) (table *job.Table, err error) {
 type common struct {
 	// items has the member of each task, for a step that fans out over them.
 	items []member
-	// gathered are the members that every task gets, files their files, and ports their places by input.
+	// shared are the step's own, and the files of the data nodes that it takes whole.
+	shared []*wire.Input
+	// gathered are the members that every task gets from other steps, and files their files. ports has the places of both kinds, by input.
 	gathered []member
 	files    []*wire.File
 	ports    [][]string
@@ -256,7 +258,8 @@ func (l *lodger) lodge(files []*wire.File) (err error) {
 }
 
 func (r *run) gather(st *step) (*common, error) {
-	c, l := &common{ports: make([][]string, len(st.Inputs))}, lodger{batch: r.owner.Batch(st.id)}
+	c, l := &common{shared: slices.Clip(st.shared), ports: make([][]string, len(st.Inputs))}, lodger{batch: r.owner.Batch(st.id)}
+	sharedBytes := 0
 	for i, in := range st.Inputs {
 		if in.Take == flow.Same {
 			continue
@@ -267,11 +270,15 @@ func (r *run) gather(st *step) (*common, error) {
 				c.items = append(c.items, m)
 				return err
 			}
-			// A data node is among the step's shared files.
 			if c.ports[i] = append(c.ports[i], m.place); in.From.Data == "" {
 				c.gathered, c.files, c.bytes = append(c.gathered, m), append(c.files, m.files...), c.bytes+listSize(m.files)
+			} else {
+				for _, f := range m.files {
+					c.shared = append(c.shared, &wire.Input{File: f})
+				}
+				sharedBytes += listSize(m.files)
 			}
-			if c.bytes > owner.MaxListBytes {
+			if max(c.bytes, sharedBytes) > owner.MaxListBytes {
 				return fmt.Errorf("%s has too many files for one task: gather them in parts, or pack them with tar", in.From)
 			}
 			return err

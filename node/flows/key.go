@@ -92,8 +92,8 @@ func (r *run) indexed(st *step) bool {
 func (r *run) digestCommon(st *step, c *common) error {
 	d := newDigest()
 	d.bytes(st.identity(r.record.Submitter))
-	d.number(int64(len(st.shared)))
-	for _, in := range st.shared {
+	d.number(int64(len(c.shared)))
+	for _, in := range c.shared {
 		d.files(in.File)
 	}
 	d.files(st.secrets...)

@@ -23,7 +23,7 @@ type step struct {
 	// id is its job's.
 	id      string
 	summary string
-	// shared are the uploaded files of every task, and own those of certain tasks.
+	// shared are the files uploaded for every task, and own those of certain tasks.
 	shared  []*wire.Input
 	own     map[int32][]*wire.File
 	secrets []*wire.File
@@ -105,7 +105,7 @@ func newPlan(record *wire.JobRecord, f *flow.Flow, inputs []*wire.Input, secrets
 		}
 		p.steps[group].secrets = append(p.steps[group].secrets, moved(secret, name))
 	}
-	if err := p.shareData(); err != nil {
+	if err := p.checkData(); err != nil {
 		return nil, err
 	}
 	return p, p.rank()
@@ -165,24 +165,11 @@ func (p *plan) sort(in *wire.Input) error {
 	return nil
 }
 
-// shareData adds the data nodes that a step takes whole to its shared files.
-func (p *plan) shareData() error {
+func (p *plan) checkData() error {
 	for _, d := range p.flow.Data {
 		for _, member := range d.Members {
 			if p.data[d.Name][member] == nil {
 				return fmt.Errorf("%q of the data node %s was not sent", member, d.Name)
-			}
-		}
-	}
-	for _, st := range p.steps {
-		for _, in := range st.Inputs {
-			if in.From.Data == "" || in.Take != flow.All {
-				continue
-			}
-			for _, m := range p.dataMembers(in) {
-				for _, f := range m.files {
-					st.shared = append(st.shared, &wire.Input{File: f})
-				}
 			}
 		}
 	}

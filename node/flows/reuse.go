@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -15,8 +17,10 @@ import (
 )
 
 const (
-	// stepsKey lists the jobs of all stored flows' steps, by the step's identity and then by age.
+	// stepsKey lists the jobs of all stored flows' steps, by the step's identity and then newest first.
 	stepsKey = "steps/"
+	// listedKey and a step's id lead to its key in that list.
+	listedKey = "listed/"
 	// maxEarlier is how many of a step's last runs are searched for a result.
 	maxEarlier = 16
 )
@@ -25,10 +29,24 @@ func identityKey(identity []byte) string { return stepsKey + hex.EncodeToString(
 
 func (p *plan) listings(submitter []byte, order *wire.Version) (ops []store.Op) {
 	for _, st := range p.steps {
-		key := fmt.Sprintf("%s%016x%016x/%s", identityKey(st.identity(submitter)), order.Incarnation, order.Seq, st.id)
-		ops = append(ops, store.Op{Key: key, Value: []byte(st.id)})
+		key := fmt.Sprintf("%s%016x%016x/%s", identityKey(st.identity(submitter)), ^order.Incarnation, ^order.Seq, st.id)
+		ops = append(ops, store.Op{Key: listedKey + st.id, Value: []byte(key)}, store.Op{Key: key, Value: []byte(st.id)})
 	}
 	return ops
+}
+
+// unlist takes a flow's steps off the list, and has the workers drop their files.
+func (s *Service) unlist(flow string) error {
+	var ops []store.Op
+	err := s.db.Scan(listedKey+flow, func(key string, listing []byte) error {
+		ops = append(ops, store.Op{Key: string(listing)}, store.Op{Key: key})
+		s.Release(key[len(listedKey):])
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.db.Write(ops...)
 }
 
 // floating reports whether the step's image is named by a tag, which may since have been given to another.
@@ -50,13 +68,17 @@ func (r *run) findEarlier(st *step) (*earlier, error) {
 		return e, nil
 	}
 	err := r.db.Scan(identityKey(st.identity(r.record.Submitter)), func(_ string, id []byte) error {
+		if len(e.jobs) == maxEarlier {
+			return io.EOF
+		}
 		if string(id) != st.id {
 			e.jobs = append(e.jobs, string(id))
 		}
 		return nil
 	})
-	slices.Reverse(e.jobs)
-	e.jobs = e.jobs[:min(len(e.jobs), maxEarlier)]
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
 	return e, err
 }
 
@@ -69,6 +91,13 @@ func reusable(stored *wire.TaskRecord) bool {
 	return succeeded(stored) && len(stored.Check.GetBackers()) == 0
 }
 
+// standsFor reports whether a result made under the limits of a retry will do for a step with those of its file.
+// Its key has the file's, whatever it ran under.
+func standsFor(retried, wanted job.Limits) bool {
+	return max(retried.CPUs, 1) == max(wanted.CPUs, 1) && retried.GPUs == wanted.GPUs && retried.Require == wanted.Require &&
+		retried.Safety == wanted.Safety && retried.MinTrust >= wanted.MinTrust
+}
+
 // readNext notes the results of one more run. One that is being removed, or cannot be read, only costs a rerun.
 func (r *run) readNext(st *step, e *earlier) {
 	id, at := e.jobs[e.read], int32(e.read)
@@ -78,10 +107,9 @@ func (r *run) readNext(st *step, e *earlier) {
 	if err != nil {
 		return
 	}
-	// A retry may have let it run where this step would not.
 	if changed := status.Flow.Limits[number]; changed != nil {
 		var limits job.Limits
-		if json.Unmarshal(changed, &limits) != nil || limits.Safety != st.Spec.Safety || limits.MinTrust < st.Spec.MinTrust {
+		if json.Unmarshal(changed, &limits) != nil || !standsFor(limits, st.Spec.Limits) {
 			return
 		}
 	}

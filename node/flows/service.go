@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -256,10 +255,11 @@ func (s *Service) Cancel(ctx context.Context, id string) (owner.Status, error) {
 	if err != nil || status.Flow == nil {
 		return s.Service.Cancel(ctx, id)
 	}
-	if r := s.running(id); r != nil {
-		r.cancel()
-	}
 	for round := status.Round; err == nil && !status.Ended() && status.Round == round; {
+		// A flow that is being submitted or retried is on disk just before it runs.
+		if r := s.running(id); r != nil {
+			r.cancel()
+		}
 		if err = s.Await(ctx, status); err == nil {
 			status, err = s.Status(id)
 		}
@@ -349,18 +349,8 @@ func (s *Service) Remove(id string) error {
 	if !status.Ended() {
 		return owner.ErrNotEnded
 	}
-	var unlist []store.Op
-	err = s.db.Scan(stepsKey, func(key string, step []byte) error {
-		if strings.HasPrefix(string(step), id) {
-			unlist = append(unlist, store.Op{Key: key})
-			s.Release(string(step))
-		}
-		return nil
-	})
-	if s.remember(nil); err == nil {
-		err = s.db.Write(unlist...)
-	}
-	if err != nil {
+	defer s.remember(nil)
+	if err := s.unlist(id); err != nil {
 		return err
 	}
 	return s.Service.Remove(id)
