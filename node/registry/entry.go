@@ -17,8 +17,9 @@ import (
 	"github.com/peergrid/peergrid/job/flow"
 )
 
-// The limits of one entry. Its files have none but the disks'.
+// The limits of one entry. That of its files only keeps sums of sizes from overflowing.
 const (
+	maxArchive     = 1 << 48
 	maxDefinition  = 256 << 10
 	maxDescription = 4 << 10
 	maxLabel       = 200
@@ -42,7 +43,23 @@ type slot struct {
 
 func (e *Entry) slot() slot { return slot{e.Kind, e.Name, e.Version, e.Provider} }
 
+// A topic is what is announced and looked up: the entries of a kind with one name, or with any.
+type topic struct{ kind, name string }
+
+func (e *Entry) topic() topic { return topic{e.Kind, e.Name} }
+
+// weight is the bytes that it takes to keep the entry.
+func (e *Entry) weight() int64 { return e.Archive.GetSize() + int64(len(e.Signed.Payload)) }
+
 func (e *Entry) withdrawn() bool { return e.Archive == nil }
+
+// providedBy takes a node's id or its name, or "" for any. A node may call itself by another's id, so an id matches no name.
+func (e *Entry) providedBy(provider string) bool {
+	if id, err := peer.Decode(provider); err == nil {
+		return id == e.Provider
+	}
+	return provider == "" || provider == e.ProviderName
+}
 
 func (e *Entry) String() string { return e.Kind + " " + e.Name + "@" + e.Version }
 
@@ -53,7 +70,7 @@ func Check(p *wire.Publication) error {
 		return fmt.Errorf("an entry is a service or data, not %.20q", p.Kind)
 	case len(p.Definition) > maxDefinition || len(p.Description) > maxDescription || max(len(p.Type), len(p.ProviderName), len(p.File)) > maxLabel:
 		return errors.New("a service's file may have at most 256KiB, a description 4KiB, and a type 200 bytes")
-	case p.File != "" && (!fs.ValidPath(p.File) || strings.ContainsAny(p.File, `/\`)):
+	case p.File != "" && (!fs.ValidPath(p.File) || p.File == "." || strings.ContainsAny(p.File, `/\`)):
 		return fmt.Errorf("%q is not the name of a file", p.File)
 	}
 	return cmp.Or(flow.CheckName(p.Name), flow.CheckVersion(p.Version))
@@ -67,7 +84,7 @@ func open(signed *wire.Signed) (e *Entry, err error) {
 	if e.Provider, err = signed.Open(e.Publication); err != nil {
 		return nil, err
 	}
-	if a := e.Archive; a != nil && (len(a.Hash) != sha256.Size || a.Size <= 0 || len(a.Data) > 0) {
+	if a := e.Archive; a != nil && (len(a.Hash) != sha256.Size || a.Size <= 0 || a.Size > maxArchive || len(a.Data) > 0) {
 		return nil, errors.New("the entry does not name its files properly")
 	}
 	sum := sha256.Sum256(slices.Concat(signed.Signer, signed.Payload))
@@ -98,8 +115,7 @@ func (t tally) standing(ref flow.Ref, digest string) (list []*Entry) {
 		gone[e.slot()] = gone[e.slot()] || e.withdrawn()
 	}
 	for _, e := range t {
-		if !gone[e.slot()] && ref.Allows(e.Version) && slices.Contains([]string{"", e.Digest}, digest) &&
-			slices.Contains([]string{"", e.ProviderName, e.Provider.String()}, ref.Provider) {
+		if !gone[e.slot()] && ref.Allows(e.Version) && (digest == "" || digest == e.Digest) && e.providedBy(ref.Provider) {
 			list = append(list, e)
 		}
 	}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job/flow"
+	"github.com/peergrid/peergrid/overlay"
 )
 
 const (
@@ -84,7 +84,7 @@ func (s *Service) lookup(ctx context.Context, kind, name string) tally {
 
 func (s *Service) warn(err error) {
 	if err != nil {
-		s.log.Warn("cannot store a withdrawal", "error", err)
+		s.log.Warn("cannot update the registry", "error", err)
 	}
 }
 
@@ -122,20 +122,17 @@ func (s *Service) Resolve(ctx context.Context, kind string, ref flow.Ref, digest
 
 // spreadNow makes an entry of this node's known, and gives it with its holders.
 func (s *Service) spreadNow(ctx context.Context, e *Entry) *Entry {
-	s.announce(ctx, e.Kind, e.Name)
+	s.announce(ctx, e.topic())
+	s.announce(ctx, topic{kind: e.Kind})
 	found := s.lookup(ctx, e.Kind, e.Name)
 	s.spread(ctx, e, found)
 	return found[e.Digest]
 }
 
-func (s *Service) announce(ctx context.Context, kind string, names ...string) (ok bool) {
-	ok = true
-	for _, name := range append(names, "") {
-		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-		ok = s.directory.Announce(ctx, dhtKey(kind, name)) == nil && ok
-		cancel()
-	}
-	return ok
+func (s *Service) announce(ctx context.Context, t topic) (ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	return s.directory.Announce(ctx, dhtKey(t.kind, t.name)) == nil
 }
 
 // spread asks more nodes to keep an entry, until it has its Copies, and tells of a withdrawal all that keep what was withdrawn.
@@ -187,6 +184,7 @@ func (s *Service) hand(ctx context.Context, e *Entry, to *wire.Contact) {
 	defer cancel()
 	for answer := new(wire.RegistryAnswer); s.call(ctx, to, ask, answer) == nil; {
 		if len(answer.Entries) == 0 {
+			overlay.Sleep(ctx, keepPatience/30) // It should have waited itself.
 			continue
 		}
 		if kept, err := open(answer.Entries[0]); err == nil && kept.Digest == e.Digest && !e.heldBy(to.Peer()) {
@@ -196,63 +194,4 @@ func (s *Service) hand(ctx context.Context, e *Entry, to *wire.Contact) {
 		}
 		return
 	}
-}
-
-// Run announces the node's entries and restores their copies, until ctx ends. A node that keeps none does nothing.
-func (s *Service) Run(ctx context.Context) {
-	defer s.fetches.Wait()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.stop()
-	}()
-	const soonest, latest = time.Second, discovery.RecordLife / 3
-	announced := map[[2]string]bool{}
-	timer := time.NewTimer(soonest)
-	defer timer.Stop()
-	for wait := soonest; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.changed:
-			for _, e := range s.entries() {
-				if key := [2]string{e.Kind, e.Name}; !announced[key] {
-					announced[key] = s.announce(ctx, e.Kind, e.Name)
-				}
-			}
-			wait = soonest
-		case <-timer.C:
-			if wait = min(2*wait, latest); s.mend(ctx) {
-				wait = latest
-			}
-		}
-		timer.Reset(wait)
-	}
-}
-
-// mend reports whether every entry is announced and has its copies.
-func (s *Service) mend(ctx context.Context) (whole bool) {
-	byKind := map[string][]*Entry{}
-	for _, e := range s.entries() {
-		byKind[e.Kind] = append(byKind[e.Kind], e)
-	}
-	whole = true
-	for kind, entries := range byKind {
-		var names []string
-		for _, e := range entries {
-			names = append(names, e.Name)
-		}
-		slices.Sort(names)
-		names = slices.Compact(names)
-		whole = s.announce(ctx, kind, names...) && whole
-		for _, name := range names {
-			found := s.lookup(ctx, kind, name)
-			for _, e := range entries {
-				if e.Name == name && s.inSlot(e.slot()) == e && !s.host.Expelled(e.Provider) {
-					whole = s.spread(ctx, e, found) && whole
-				}
-			}
-		}
-	}
-	return whole
 }

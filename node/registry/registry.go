@@ -6,13 +6,13 @@ package registry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,7 +33,8 @@ import (
 const (
 	protocol = "/peergrid/registry/1"
 	// prefix starts the keys of entries, and the names of their shelves.
-	prefix = "registry/"
+	prefix     = "registry/"
+	entriesKey = prefix + "e/"
 	// Copies is how many nodes are to keep each entry.
 	Copies = 3
 	// A node keeps this much that it did not ask for.
@@ -64,11 +65,13 @@ type Service struct {
 	mu     sync.Mutex
 	held   map[slot]*Entry
 	coming map[string]*arrival
+	// news has the topics that have changed since Run last looked.
+	news map[topic]bool
 }
 
 // An arrival is an entry whose archive is being fetched.
 type arrival struct {
-	size int64
+	*Entry
 	done chan struct{}
 	err  error
 }
@@ -77,26 +80,21 @@ type arrival struct {
 func New(dir string, host *overlay.Host, db *store.Store, directory *discovery.Directory, m *member.Member, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		dir: filepath.Join(dir, "registry"), host: host, db: db, directory: directory, member: m, log: log,
-		changed: make(chan struct{}, 1), held: map[slot]*Entry{}, coming: map[string]*arrival{},
+		changed: make(chan struct{}, 1), held: map[slot]*Entry{}, coming: map[string]*arrival{}, news: map[topic]bool{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	overlay.Serve(host, protocol, s.serve)
-	wanted := map[string]bool{}
-	err := store.ScanMessages(db, prefix+"e/", func(signed *wire.Signed) error {
+	err := store.ScanMessages(db, entriesKey, func(signed *wire.Signed) error {
 		e, err := open(signed)
 		if err == nil {
-			s.held[e.slot()], wanted[shelfOf(e.slot())] = e, !e.withdrawn()
+			s.held[e.slot()], s.news[e.topic()] = e, true
 		}
 		return err
 	})
-	// A crash can leave an archive whose entry was never stored.
-	shelves, _ := os.ReadDir(s.dir) // Most nodes have no such directory.
-	for _, shelf := range shelves {
-		if err == nil && !wanted[shelf.Name()] {
-			err = s.shelf(shelf.Name()).Remove()
-		}
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	return s, s.sweep()
 }
 
 func (s *Service) shelf(name string) store.Shelf {
@@ -130,10 +128,10 @@ func (s *Service) store(e *Entry) error {
 	defer s.mu.Unlock()
 	name := shelfOf(e.slot())
 	if old := s.held[e.slot()]; old == nil || e.withdrawn() && !old.withdrawn() {
-		if err := s.db.Write(store.Op{Key: prefix + "e/" + name, Value: wire.Marshal(e.Signed)}); err != nil {
+		if err := s.db.Write(store.Op{Key: entriesKey + name, Value: wire.Marshal(e.Signed)}); err != nil {
 			return err
 		}
-		s.held[e.slot()] = e
+		s.held[e.slot()], s.news[e.topic()] = e, true
 		overlay.Signal(s.changed)
 	}
 	if s.held[e.slot()].withdrawn() {
@@ -196,7 +194,7 @@ func same(old *Entry, p *wire.Publication, archive io.Reader, size int64) error 
 // Withdraw takes back one of this node's entries. Nodes delete its files as they hear of it.
 func (s *Service) Withdraw(ctx context.Context, kind string, ref flow.Ref) (*Entry, error) {
 	old := s.inSlot(slot{kind, ref.Name, ref.Version, s.host.ID()})
-	if old == nil || old.withdrawn() || !slices.Contains([]string{"", old.ProviderName, old.Provider.String()}, ref.Provider) {
+	if old == nil || old.withdrawn() || !old.providedBy(ref.Provider) {
 		return nil, &NotFoundError{fmt.Errorf("this node publishes no such %s; give NAME@VERSION from 'peergrid %[1]s list', on its provider", kind)}
 	}
 	e, err := open(s.host.Key.Sign(&wire.Publication{Kind: kind, Name: old.Name, Version: old.Version}))
@@ -213,7 +211,7 @@ func (s *Service) Withdraw(ctx context.Context, kind string, ref flow.Ref) (*Ent
 // Open reads an entry's archive. The node fetches it if need be, and then keeps it too.
 func (s *Service) Open(ctx context.Context, e *Entry) (io.ReadCloser, error) {
 	shelf := s.shelf(shelfOf(e.slot()))
-	var failures error
+	failures := errors.New("no node that keeps the " + e.String() + " could send it")
 	for _, holder := range e.Holders {
 		if shelf.Has(e.Archive) {
 			break
@@ -226,7 +224,7 @@ func (s *Service) Open(ctx context.Context, e *Entry) (io.ReadCloser, error) {
 		failures = errors.Join(failures, err)
 	}
 	if !shelf.Has(e.Archive) {
-		return nil, fmt.Errorf("no node that keeps the %s could send it: %w", e, failures)
+		return nil, failures
 	}
 	return shelf.Open(e.Archive)
 }
@@ -238,7 +236,7 @@ func (s *Service) take(e *Entry, from *wire.Contact, grant *wire.Signed) *arriva
 	if a := s.coming[e.Digest]; a != nil {
 		return a
 	}
-	a := &arrival{size: e.Archive.Size, done: make(chan struct{}), err: s.ctx.Err()}
+	a := &arrival{Entry: e, done: make(chan struct{}), err: s.ctx.Err()}
 	if a.err != nil {
 		close(a.done)
 		return a
@@ -291,6 +289,8 @@ func (s *Service) grant(to peer.ID, e *Entry) *wire.Signed {
 // keepPatience is how long a call waits for an archive. The asker then calls again.
 const keepPatience = 3 * time.Second
 
+var errNoMember = errors.New("the entry is not from a member")
+
 // keep answers with the entry that the node holds in the slot, or with none while the archive is still on its way.
 func (s *Service) keep(ctx context.Context, from peer.ID, ask *wire.RegistryAsk) (*wire.RegistryAnswer, error) {
 	e, err := open(ask.Keep)
@@ -299,7 +299,7 @@ func (s *Service) keep(ctx context.Context, from peer.ID, ask *wire.RegistryAsk)
 	}
 	switch old := s.inSlot(e.slot()); {
 	case s.host.Expelled(e.Provider) || ask.Contact.Peer() != from:
-		err = errors.New("the entry is not from a member")
+		err = errNoMember
 	case old == nil && !s.hasRoom(e):
 		err = errors.New("the node keeps as much for others as it will")
 	case e.withdrawn():
@@ -311,10 +311,10 @@ func (s *Service) keep(ctx context.Context, from peer.ID, ask *wire.RegistryAsk)
 			return new(wire.RegistryAnswer), nil
 		}
 	}
-	if err != nil {
-		return nil, err
+	if kept := s.inSlot(e.slot()); kept != nil && err == nil {
+		return &wire.RegistryAnswer{Entries: []*wire.Signed{kept.Signed}}, nil
 	}
-	return &wire.RegistryAnswer{Entries: []*wire.Signed{s.inSlot(e.slot()).Signed}}, nil
+	return nil, cmp.Or(err, errNoMember)
 }
 
 func (s *Service) hasRoom(e *Entry) bool {
@@ -323,11 +323,11 @@ func (s *Service) hasRoom(e *Entry) bool {
 	room := int64(maxKeptBytes)
 	for _, held := range s.held {
 		if held.Provider != s.host.ID() {
-			room -= held.Archive.GetSize() + int64(len(held.Signed.Payload))
+			room -= held.weight()
 		}
 	}
 	for _, a := range s.coming {
-		room -= a.size
+		room -= a.weight()
 	}
-	return s.coming[e.Digest] != nil || e.Archive.GetSize() <= room && len(s.held)+len(s.coming) < maxKeptEntries
+	return s.coming[e.Digest] != nil || e.weight() <= room && len(s.held)+len(s.coming) < maxKeptEntries
 }
