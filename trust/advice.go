@@ -31,8 +31,35 @@ type adviser[ID cmp.Ordered] struct {
 	id     ID
 	guest  bool
 	report map[ID]Record
-	// subjects is the report's, in order.
-	subjects []ID
+	// accuracy is how the report agrees with this node's findings, and blame what it lays on nodes that there are none about.
+	accuracy Evidence
+	blame    [Advice]float64
+	// weight is up to date while the book has hearsay.
+	weight
+}
+
+// count adds what the adviser says of one node to its totals, given the findings about that node. A sign of -1 takes it out.
+func (a *adviser[ID]) count(r Record, found [Advice]int8, sign float64) {
+	// Sums of multiples of a grain are exact, and so the same in any order.
+	const grain = 1.0 / (1 << 20)
+	told := r.findings()
+	for aspect, e := range r.Evidence {
+		switch {
+		case found[aspect] == 0:
+			a.blame[aspect] += sign * grain * math.Floor(max(0, e.Bad-e.Good)/grain)
+		case told[aspect] == found[aspect]:
+			a.accuracy.Good += sign
+		case told[aspect] != 0:
+			a.accuracy.Bad += sign * contradiction
+		}
+	}
+}
+
+func (b *Book[ID]) recount(a *adviser[ID]) {
+	a.accuracy, a.blame = Evidence{}, [Advice]float64{}
+	for subject, r := range a.report {
+		a.count(r, b.own[subject].findings(), 1)
+	}
 }
 
 // hearsay is the advice on one node.
@@ -40,8 +67,6 @@ type hearsay struct {
 	evidence [Advice]Evidence
 	advisers int
 	guest    bool
-	// byGuests are guests' opinions of its honesty.
-	byGuests []Opinion
 }
 
 // findings says for each aspect whether the evidence is firmly good, 1, or firmly bad, -1.
@@ -62,23 +87,30 @@ func (b *Book[ID]) Hear(from ID, guest bool, report map[ID]Record) {
 	if from == b.self {
 		return
 	}
-	next := &adviser[ID]{id: from, guest: guest, report: map[ID]Record{}}
-	for subject, r := range report {
-		impossible := func(e Evidence) bool { return !(e.Good >= 0 && e.Bad >= 0) || math.IsInf(e.Good+e.Bad, 0) }
-		if subject != from && subject != b.self && !slices.ContainsFunc(r.Evidence[:], impossible) {
-			for a, e := range r.Evidence {
-				r.Evidence[a] = e.atMost(memory)
-			}
+	next := &adviser[ID]{id: from, guest: guest, report: maps.Clone(report)}
+	impossible := func(e Evidence) bool { return !(e.Good >= 0 && e.Bad >= 0) || math.IsInf(e.Good+e.Bad, 0) }
+	for subject, told := range report {
+		r := told
+		for a, e := range r.Evidence {
+			r.Evidence[a] = e.atMost(memory)
+		}
+		if subject == from || subject == b.self || slices.ContainsFunc(told.Evidence[:], impossible) {
+			delete(next.report, subject)
+		} else if next.count(r, b.own[subject].findings(), 1); r != told {
 			next.report[subject] = r
 		}
 	}
-	next.subjects = slices.Sorted(maps.Keys(next.report))
 	b.Forget(from)
-	alike := slices.DeleteFunc(slices.Clone(b.advisers), func(a *adviser[ID]) bool { return a.guest != guest })
-	if len(alike) >= maxMemberAdvisers || guest && len(alike) >= maxGuestAdvisers {
-		b.Forget(alike[0].id)
+	alike, oldest := 0, from
+	for _, a := range slices.Backward(b.advisers) {
+		if a.guest == guest {
+			alike, oldest = alike+1, a.id
+		}
 	}
-	b.advisers, b.hearsay = append(b.advisers, next), nil
+	if alike >= maxMemberAdvisers || guest && alike >= maxGuestAdvisers {
+		b.Forget(oldest)
+	}
+	b.advisers = append(b.advisers, next)
 }
 
 // Forget drops an adviser's report.
@@ -87,9 +119,10 @@ func (b *Book[ID]) Forget(id ID) {
 }
 
 // Advisers lists those whose reports are kept.
-func (b *Book[ID]) Advisers() (ids []ID) {
-	for _, a := range b.advisers {
-		ids = append(ids, a.id)
+func (b *Book[ID]) Advisers() []ID {
+	ids := make([]ID, len(b.advisers))
+	for i, a := range b.advisers {
+		ids[i] = a.id
 	}
 	return ids
 }
@@ -103,24 +136,9 @@ type weight struct {
 	thinning [Advice]float64
 }
 
-// weigh holds a report against this node's findings. It starts afresh each time, so nothing counts twice.
-func (b *Book[ID]) weigh(a *adviser[ID]) (w weight) {
-	var blame [Advice]float64
-	for _, subject := range a.subjects {
-		r := a.report[subject]
-		told, found := r.findings(), b.own[subject].findings()
-		for aspect, e := range r.Evidence {
-			switch {
-			case found[aspect] == 0:
-				blame[aspect] += max(0, e.Bad-e.Good)
-			case told[aspect] == found[aspect]:
-				w.evidence.Good++
-			case told[aspect] != 0:
-				w.evidence.Bad += contradiction
-			}
-		}
-	}
-	for aspect, total := range blame {
+func (b *Book[ID]) weigh(a *adviser[ID]) weight {
+	w := weight{evidence: a.accuracy}
+	for aspect, total := range a.blame {
 		w.thinning[aspect] = blameBudget[aspect] / max(total, blameBudget[aspect])
 	}
 	limit := maxGuestSay
@@ -136,50 +154,67 @@ func (b *Book[ID]) weigh(a *adviser[ID]) (w weight) {
 	return w
 }
 
-// heard weighs all advice. Members are independent, so theirs adds up. Guests may all be one person, so theirs is averaged,
-// and they are heard only on the honesty of other guests.
-func (b *Book[ID]) heard() map[ID]*hearsay {
-	if b.hearsay != nil {
-		return b.hearsay
+// heard is the advice on a node. Members are independent, so theirs adds up. Guests may all be one person, so theirs is
+// averaged, and they are heard only on the honesty of other guests.
+func (b *Book[ID]) heard(subject ID) hearsay {
+	h, known := b.hearsay[subject]
+	if known || len(b.advisers) == 0 {
+		return h
 	}
-	b.hearsay = map[ID]*hearsay{}
+	if b.hearsay == nil {
+		b.hearsay, b.whole = map[ID]hearsay{}, false
+		for _, a := range b.advisers {
+			a.weight = b.weigh(a)
+		}
+	}
+	own, met := b.own[subject]
+	found := own.findings()
+	var byGuests []Opinion
 	for _, a := range b.advisers {
-		w := b.weigh(a)
-		for _, subject := range a.subjects {
-			r := a.report[subject]
-			own, met := b.own[subject]
-			if w.say == 0 || a.guest && !own.Guest {
-				continue
+		r, told := a.report[subject]
+		if !told || a.say == 0 || a.guest && !own.Guest {
+			continue
+		}
+		h.advisers, h.guest = h.advisers+1, h.guest || r.Guest
+		for aspect, e := range r.Evidence {
+			if e.Bad > e.Good && found[aspect] == 0 {
+				e = e.Times(a.thinning[aspect])
 			}
-			h := b.hearsay[subject]
-			if h == nil {
-				h = new(hearsay)
-				b.hearsay[subject] = h
-			}
-			h.advisers, h.guest = h.advisers+1, h.guest || r.Guest
-			for aspect, e := range r.Evidence {
-				if e.Bad > e.Good && own.findings()[aspect] == 0 {
-					e = e.Times(w.thinning[aspect])
-				}
-				switch o := e.Opinion(0).Discount(w.say); {
-				case Aspect(aspect) == Honesty && (met && !own.Guest || !met && !r.Guest):
-				case !a.guest:
-					h.evidence[aspect] = h.evidence[aspect].Plus(o.Evidence())
-				case Aspect(aspect) == Honesty:
-					h.byGuests = append(h.byGuests, o)
-				}
+			switch o := e.Opinion(0).Discount(a.say); {
+			case Aspect(aspect) == Honesty && (met && !own.Guest || !met && !r.Guest):
+			case !a.guest:
+				h.evidence[aspect] = h.evidence[aspect].Plus(o.Evidence())
+			case Aspect(aspect) == Honesty:
+				byGuests = append(byGuests, o)
 			}
 		}
 	}
-	for _, h := range b.hearsay {
-		if len(h.byGuests) > 0 {
-			h.evidence[Honesty], h.byGuests = Cumulative(h.evidence[Honesty].Opinion(0), Average(h.byGuests...)).Evidence(), nil
+	if len(byGuests) > 0 {
+		h.evidence[Honesty] = Cumulative(h.evidence[Honesty].Opinion(0), Average(byGuests...)).Evidence()
+	}
+	for aspect, e := range h.evidence {
+		h.evidence[aspect] = e.atMost(maxAdvice)
+	}
+	b.hearsay[subject] = h
+	return h
+}
+
+// advised lists the nodes on which there is advice that counts.
+func (b *Book[ID]) advised() (ids []ID) {
+	if b.hearsay == nil || !b.whole {
+		for _, a := range b.advisers {
+			for subject := range a.report {
+				b.heard(subject)
+			}
 		}
-		for aspect, e := range h.evidence {
-			h.evidence[aspect] = e.atMost(maxAdvice)
+		b.whole = true
+	}
+	for subject, h := range b.hearsay {
+		if h.advisers > 0 {
+			ids = append(ids, subject)
 		}
 	}
-	return b.hearsay
+	return ids
 }
 
 // AdviceOf is the evidence for the quality of a node's advice.

@@ -70,8 +70,9 @@ type Book[ID cmp.Ordered] struct {
 	rulings map[ID]Ruling
 	// advisers is in order of their last report, so that sums are the same from run to run.
 	advisers []*adviser[ID]
-	// hearsay is the advice weighed; nil once that has to be done again.
-	hearsay map[ID]*hearsay
+	// hearsay is the advice as far as it has been weighed, and nil after a change. Whole says that no subject is missing.
+	hearsay map[ID]hearsay
+	whole   bool
 	// Alarm is how often checks have caught cheats of late.
 	Alarm Alarm
 }
@@ -95,9 +96,21 @@ func (b *Book[ID]) Put(subject ID, r Record) {
 		for _, id := range ids[:maxRecords/8] {
 			delete(b.own, id)
 		}
+		for _, a := range b.advisers {
+			b.recount(a)
+		}
 	}
-	if b.own[subject] = r; len(b.advisers) > 0 && (old.Guest != r.Guest || !known || old.findings() != r.findings()) {
-		b.hearsay = nil
+	b.own[subject] = r
+	was, is := old.findings(), r.findings()
+	if known && was == is && old.Guest == r.Guest && old.caught() == r.caught() {
+		return
+	}
+	b.hearsay = nil
+	for _, a := range b.advisers {
+		if told, ok := a.report[subject]; ok {
+			a.count(told, was, -1)
+			a.count(told, is, 1)
+		}
 	}
 }
 
@@ -152,6 +165,7 @@ func (b *Book[ID]) Age(d time.Duration) {
 	age(b.own)
 	for _, a := range b.advisers {
 		age(a.report)
+		b.recount(a)
 	}
 	b.hearsay = nil
 }
@@ -189,7 +203,7 @@ func (b *Book[ID]) Rate(subject ID) Rating {
 	r := Rating{Record: own, Ruling: b.rulings[subject]}
 	if subject == b.self {
 		r.Ruling = Pinned
-	} else if h := b.heard()[subject]; h != nil {
+	} else if h := b.heard(subject); h.advisers > 0 {
 		if r.Advised, r.Advisers = h.evidence, h.advisers; !met {
 			r.Guest = h.guest
 		}
@@ -199,7 +213,7 @@ func (b *Book[ID]) Rate(subject ID) Rating {
 
 // Known lists this node and every node of which anything is known, in order.
 func (b *Book[ID]) Known() []ID {
-	ids := slices.AppendSeq(slices.AppendSeq(slices.AppendSeq([]ID{b.self}, maps.Keys(b.own)), maps.Keys(b.rulings)), maps.Keys(b.heard()))
+	ids := slices.AppendSeq(slices.AppendSeq(append(b.advised(), b.self), maps.Keys(b.own)), maps.Keys(b.rulings))
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }

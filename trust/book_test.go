@@ -3,6 +3,8 @@ package trust
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -162,6 +164,44 @@ func TestLevels(t *testing.T) {
 	}{Low: {0.2, "namespaces", false}, Medium: {1, "namespaces", true}, High: {1, "landlock", false}, Top: {0.95, "namespaces", false}} {
 		if got := LevelOf(node.trust, node.sandbox, node.guest); got != want {
 			t.Errorf("%+v has level %d, want %d", node, got, want)
+		}
+	}
+}
+
+// A book keeps running totals and weighs on demand, which must come to what a book that is told all at once makes of it.
+func TestAnOpinionDoesNotDependOnWhenItWasAskedFor(t *testing.T) {
+	const nodes = 8
+	random := rand.New(rand.NewPCG(1, 1))
+	draw := func() Evidence { return Evidence{3 * random.Float64(), 3 * random.Float64() * random.Float64()} }
+	for range 100 {
+		b, guest := NewBook(0), func(id int) bool { return id > nodes/2 }
+		for range 60 {
+			switch id := random.IntN(nodes); random.IntN(8) {
+			case 0:
+				report := map[int]Record{}
+				for range 4 {
+					subject := random.IntN(2 * nodes)
+					report[subject] = Record{guest(subject), [Advice]Evidence{draw().Times(9), draw(), {Bad: 5}}}
+				}
+				b.Hear(id, guest(id), report)
+			case 1:
+				b.Age(HalfLife / 4)
+			case 2:
+				b.Observe(id, Honesty, Evidence{Bad: 1.1})
+			default:
+				b.Meet(id, guest(id))
+				b.Observe(id, Aspect(random.IntN(3)), draw())
+			}
+			fresh := NewBook(0)
+			for id, r := range b.Own() {
+				fresh.Put(id, r)
+			}
+			for _, a := range b.advisers {
+				fresh.Hear(a.id, a.guest, a.report)
+			}
+			if id := random.IntN(2 * nodes); b.Rate(id) != fresh.Rate(id) || !slices.Equal(b.Known(), fresh.Known()) {
+				t.Fatalf("%d is rated %v among %v, and afresh %v among %v", id, b.Rate(id), b.Known(), fresh.Rate(id), fresh.Known())
+			}
 		}
 	}
 }
