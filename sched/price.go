@@ -13,11 +13,13 @@ const DefaultFloor = 1.0
 // Tariff is a worker's least price for an hour of a core, and the share of that which it adds for being busy.
 type Tariff struct{ Floor, Surcharge float64 }
 
+var firmness = map[string]float64{job.Controlled: 1.5, job.Guaranteed: 2}
+
 // Price is the credits for an hour of a core at a service level, for work that starts after lead and lasts for length,
 // in seconds. Today's load says less about later, and a promise not to evict costs more the longer it binds.
 func (t Tariff) Price(qos string, lead, length float64) float64 {
 	price := t.Floor * (1 + t.Surcharge*math.Exp(-lead/3600))
-	if firm := map[string]float64{job.Controlled: 1.5, job.Guaranteed: 2}[qos]; firm > 0 {
+	if firm := firmness[qos]; firm > 0 {
 		price *= firm * (1 + 0.1*math.Log2(1+math.Floor(length/3600)))
 	}
 	return price

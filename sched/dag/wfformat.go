@@ -15,6 +15,8 @@ import (
 // MaxFile is the most bytes that a workflow's file should have.
 const MaxFile = 256 << 20
 
+const maxFiles = 10_000_000
+
 // Workflow is a graph of tasks as they once ran. It has no cycle.
 type Workflow struct {
 	Name  string
@@ -90,6 +92,9 @@ func ParseWfFormat(data []byte) (*Workflow, error) {
 	if len(data) > MaxFile {
 		return nil, fmt.Errorf("the file is over the limit of %d MiB", MaxFile>>20)
 	}
+	if err := checkLengths(data); err != nil {
+		return nil, err
+	}
 	var f wfFormat
 	if err := json.Unmarshal(data, &f); err != nil {
 		return nil, explainJSON(data, err)
@@ -100,8 +105,6 @@ func ParseWfFormat(data []byte) (*Workflow, error) {
 		return nil, fmt.Errorf("this has the layout of WfFormat 1.4 or older (schemaVersion %v); convert it to 1.5", f.SchemaVersion)
 	case len(spec) == 0:
 		return nil, errors.New("there are no tasks in workflow.specification.tasks, where WfFormat 1.5 has them")
-	case len(spec) > batch.MaxTasks:
-		return nil, fmt.Errorf("%d tasks is over the limit of %d", len(spec), batch.MaxTasks)
 	}
 	w, index := &Workflow{Name: f.Name, Tasks: make([]Task, len(spec))}, make(map[string]int, len(spec))
 	for i, t := range spec {
@@ -119,6 +122,22 @@ func ParseWfFormat(data []byte) (*Workflow, error) {
 		return nil, w.nameCycle(err)
 	}
 	return w, w.sizeLinks(&f)
+}
+
+// checkLengths counts the entries of a large file before any memory is taken for them.
+func checkLengths(data []byte) error {
+	type lists struct{ Tasks, Files []struct{} }
+	var f struct {
+		Workflow struct{ Specification, Execution lists }
+	}
+	if bytes.Count(data, []byte(",")) >= batch.MaxTasks {
+		_ = json.Unmarshal(data, &f) // The full reading explains what is wrong.
+	}
+	tasks, files := max(len(f.Workflow.Specification.Tasks), len(f.Workflow.Execution.Tasks)), len(f.Workflow.Specification.Files)
+	if tasks > batch.MaxTasks || files > maxFiles {
+		return fmt.Errorf("%d tasks with %d files is over the limit of %d tasks and %d files", tasks, files, batch.MaxTasks, maxFiles)
+	}
+	return nil
 }
 
 func explainJSON(data []byte, err error) error {

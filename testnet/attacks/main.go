@@ -63,8 +63,10 @@ func (c cell) play(policy string, first, seeds uint64) (sum outcome, err error) 
 			return sum, err
 		}
 		r, err := sim.Run(context.Background(), plan)
-		if err != nil || r.Done != r.Tasks {
-			return sum, fmt.Errorf("%+v, %s, seed %d: %d of %d tasks done: %w", c, policy, seed, r.Done, r.Tasks, err)
+		if err != nil {
+			return sum, err
+		} else if r.Done != r.Tasks {
+			return sum, fmt.Errorf("%+v, %s, seed %d: %d of %d tasks done", c, policy, seed, r.Done, r.Tasks)
 		}
 		sum = outcome{
 			sum.tasks + float64(r.Tasks), sum.wrong + float64(r.Wrong), sum.runs + float64(r.Runs), sum.retracted + float64(r.Retracted),

@@ -40,7 +40,7 @@ func HTML(w io.Writer, results []scenario.Result) error {
 	}
 	p.Title, p.Versions = strings.Join(titles, ", "), strings.Join(versions, ", ")
 	metric := func(name, metric string) row {
-		return rowOf(name, all, func(r scenario.Result) (float64, bool) { return measured(r, metric) })
+		return rowOf(name, all, func(r scenario.Result) (float64, bool) { return r.Measured(metric) })
 	}
 	p.Plots = []plot{
 		barPlot("Makespan", "Seconds from the first job's arrival to the last result", all, []row{metric("makespan", "makespan")}),

@@ -64,7 +64,7 @@ func CSV(w io.Writer, results []scenario.Result) error {
 		}
 		for _, m := range r.Metrics() {
 			cell := ""
-			if _, ok := measured(r, m.Name); ok {
+			if _, ok := r.Measured(m.Name); ok {
 				cell = strconv.FormatFloat(m.Value, 'f', -1, 64)
 			}
 			row = append(row, cell)
@@ -72,15 +72,4 @@ func CSV(w io.Writer, results []scenario.Result) error {
 		rows = append(rows, append(row, job.Cell(strings.Join(r.Violations, "; "))))
 	}
 	return csv.NewWriter(w).WriteAll(rows)
-}
-
-// measured is a metric of one run, unless its player does not measure it.
-func measured(r scenario.Result, metric string) (float64, bool) {
-	if metric == "messages" || metric == "bytes" {
-		// Real nodes count their packets, but cannot tell which of them jobs caused.
-		if len(r.Messages) > 0 {
-			r.Traffic = new(scenario.Traffic)
-		}
-	}
-	return scenario.Mean([]scenario.Result{r}, r.Policy, metric)
 }

@@ -43,7 +43,7 @@ func Group(results []scenario.Result) (all []Series) {
 
 // Metric estimates one of scenario.Result's metrics.
 func (s Series) Metric(name string) Estimate {
-	return s.estimate(func(r scenario.Result) (float64, bool) { return measured(r, name) })
+	return s.estimate(func(r scenario.Result) (float64, bool) { return r.Measured(name) })
 }
 
 func (s Series) estimate(value func(scenario.Result) (float64, bool)) Estimate {

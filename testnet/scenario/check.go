@@ -10,8 +10,9 @@ import (
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/job"
 )
+
+var errTooMuch = fmt.Errorf("a scenario has at most %d jobs and %d tasks", MaxJobs, maxTasks)
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$`)
 
@@ -24,13 +25,16 @@ func checkName(name string) error {
 
 // check finds the faults that do not depend on a seed or a trace.
 func (s *Scenario) check() error {
+	if max(len(s.Policies), len(s.Expect)) > maxCompared {
+		return s.errorf(0, "a scenario has at most %d policies, and as many expectations", maxCompared)
+	}
 	var first error
 	at := func(line int, err error) {
 		if first == nil && err != nil {
 			first = &Error{s.File, line, err}
 		}
 	}
-	nodes := 0
+	nodes, jobs := 0, 0
 	for _, m := range s.Machines {
 		at(m.Line, m.check())
 		if nodes += min(max(m.Count, 1), MaxNodes+1); nodes > MaxNodes {
@@ -40,8 +44,12 @@ func (s *Scenario) check() error {
 	if len(s.Machines) > 0 && s.Machines[0].Guest {
 		at(s.Machines[0].Line, errors.New("the first machine founds the network, and cannot be a guest"))
 	}
+	var queries discovery.Queries
 	for _, w := range s.Workload {
-		at(w.Line, w.check())
+		at(w.Line, w.check(&queries))
+		if jobs += min(w.Jobs, MaxJobs+1); jobs > MaxJobs {
+			at(w.Line, errTooMuch)
+		}
 	}
 	for _, f := range s.Faults {
 		_, _, err := f.action()
@@ -64,6 +72,8 @@ func (s *Scenario) check() error {
 		at(0, errors.New("there are no machines"))
 	case len(s.Workload) == 0 && s.Duration == 0:
 		at(0, errors.New("there is nothing to play: give a workload or a duration"))
+	case max(s.Latency.WithinSite, s.Latency.BetweenSites) > maxDelay:
+		at(0, fmt.Errorf("a latency is at most %s", maxDelay))
 	case s.Limit != 0 && s.Limit < s.Duration:
 		at(0, errors.New("the limit is shorter than the duration"))
 	}
@@ -98,27 +108,27 @@ func (m Machines) check() error {
 	return checkName(m.Name)
 }
 
-func (w Workload) check() error {
+func (w Workload) check(queries *discovery.Queries) error {
 	switch {
 	case w.SWF == "" && w.Workflow == "" && !w.Run.given():
 		return errors.New("say how long tasks take, as in `run: 2s`, or name a trace with swf, or a workflow")
+	case w.Workflow != "" && (w.SWF != "" || w.Run.given() || w.Tasks.given() || w.Gang):
+		return errors.New("a workflow gives run and tasks itself, and goes with neither swf nor gang")
 	case w.SWF != "" && (w.Run.given() || w.Tasks.given() || w.Every.given()):
 		return errors.New("a trace gives run, tasks and every itself")
 	case w.SiteLoad > 0 && (w.SWF == "" || w.Owner != ""):
 		return errors.New("site_load needs a trace, and makes each site the owner of its jobs")
-	case w.Jobs > MaxJobs:
-		return fmt.Errorf("a scenario has at most %d jobs", MaxJobs)
 	case w.Deadline.given() && (!w.Estimates || w.Gang || w.Workflow != ""):
 		return errors.New("deadlines need `estimates: true`, and are not for gangs or workflows")
 	case w.Spread > 5:
 		return errors.New("spread is from 0 to 5")
-	case w.MinTrust > 1:
-		return errors.New("min_trust is from 0 to 1")
+	case w.MinTrust > 1 || w.Guaranteed > 1:
+		return errors.New("min_trust and guaranteed are from 0 to 1")
 	case w.CPUs > wire.MaxCPUs:
 		return fmt.Errorf("a task has at most %d cores", wire.MaxCPUs)
 	}
-	_, err := discovery.Compile(&wire.Needs{Require: w.Require, Rank: w.Rank})
-	return cmp.Or(err, job.Limits{Service: job.Service{QoS: w.QoS, Priority: w.Priority}}.Validate())
+	_, err := queries.Compile(&wire.Needs{Require: w.Require, Rank: w.Rank})
+	return cmp.Or(err, w.limits().Validate())
 }
 
 // action is what the fault does, and its selector.
@@ -134,6 +144,8 @@ func (f Fault) action() (action Action, selector string, err error) {
 		err = errors.New("a fault has exactly one of kill, stop, restart, pause, partition and delay")
 	case (action == Delay) != (f.By > 0):
 		err = errors.New("delay and by go together, as in `{delay: node2, by: 200ms}`")
+	case f.By > maxDelay:
+		err = fmt.Errorf("a delay is at most %s", maxDelay)
 	case action == Restart && f.For > 0:
 		err = errors.New("a restart is immediate; to keep a node down for a while, use kill with for")
 	}

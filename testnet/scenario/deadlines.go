@@ -48,5 +48,10 @@ func (p *Plan) deadlines(tasks []Task) (d Deadlines) {
 // Refuse takes a job that was not admitted out of the result.
 func (r *Result) Refuse(j Job) {
 	r.Tasks, r.Unfinished = r.Tasks-j.Tasks, r.Unfinished-j.Tasks
+	for i := range r.Timeline {
+		if s := &r.Timeline[i]; s.At >= j.At.Seconds() {
+			s.Waiting -= j.Tasks
+		}
+	}
 	r.Deadlines.Refused, r.Deadlines.Promised = r.Deadlines.Refused+1, r.Deadlines.Promised-count(j.Limits.QoS == job.Guaranteed)
 }

@@ -15,6 +15,8 @@ import (
 // Amount is a number, or a length of time in seconds.
 type Amount float64
 
+const maxAmount = 1e18
+
 // UnmarshalText reads 1.5 or 90s.
 func (a *Amount) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
@@ -23,8 +25,8 @@ func (a *Amount) UnmarshalText(text []byte) error {
 		d, err = job.ParseDuration(string(text))
 		n = time.Duration(d).Seconds()
 	}
-	if err != nil || !(n >= 0) || math.IsInf(n, 0) {
-		return fmt.Errorf("%q is neither a number from 0 up nor a time such as 90s", strings.TrimSpace(string(text)))
+	if err != nil || !(n >= 0 && n <= maxAmount) {
+		return fmt.Errorf("%q is neither a number from 0 to %g nor a time such as 90s", strings.TrimSpace(string(text)), maxAmount)
 	}
 	*a = Amount(n)
 	return nil
@@ -83,9 +85,9 @@ func (d Distribution) draw(random *rand.Rand, fallback float64) float64 {
 	case "exp":
 		return d.args[0] * random.ExpFloat64()
 	case "weibull":
-		return d.args[1] * math.Pow(random.ExpFloat64(), 1/d.args[0])
+		return d.args[1] * min(math.Pow(random.ExpFloat64(), 1/d.args[0]), maxAmount)
 	case "lognormal":
-		return d.args[0] * math.Exp(d.args[1]*random.NormFloat64())
+		return d.args[0] * min(math.Exp(d.args[1]*random.NormFloat64()), maxAmount)
 	case "weighted":
 		at, _ := slices.BinarySearch(d.upTo, random.Float64()*d.upTo[len(d.upTo)-1])
 		return d.args[at]

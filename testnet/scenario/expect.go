@@ -54,11 +54,11 @@ func (s *Scenario) Policy(name string) (Policy, error) {
 func Mean(results []Result, policy, metric string) (mean float64, ok bool) {
 	runs := 0.0
 	for _, r := range results {
-		uncounted := r.Traffic == nil && slices.Contains([]string{"messages", "bytes", "member_traffic", "super_traffic"}, metric)
-		for _, m := range r.Metrics() {
-			if r.Policy == policy && m.Name == metric && !uncounted {
-				mean, runs = mean+m.Value, runs+1
-			}
+		if r.Policy != policy {
+			continue
+		}
+		if value, measured := r.Measured(metric); measured {
+			mean, runs = mean+value, runs+1
 		}
 	}
 	return ratio(mean, runs), runs > 0

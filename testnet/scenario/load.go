@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -67,7 +68,7 @@ func Parse(file string, data []byte) (*Scenario, error) {
 	if err := documents.Decode(&more); !errors.Is(err, io.EOF) {
 		return nil, s.errorf(more.Line, "a file holds one scenario, and text follows it")
 	}
-	if err := s.decode(doc.Content[0], reflect.ValueOf(s).Elem(), "the scenario"); err != nil {
+	if err := (&decoder{s, maxDecoded}).decode(doc.Content[0], reflect.ValueOf(s).Elem(), "the scenario"); err != nil {
 		return nil, err
 	}
 	s.Name = cmp.Or(s.Name, strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)))
@@ -77,13 +78,22 @@ func Parse(file string, data []byte) (*Scenario, error) {
 	return s, s.check()
 }
 
-// decode is the library's strict decoding, with a line for every fault and for every entry.
-func (s *Scenario) decode(n *yaml.Node, v reflect.Value, what string) error {
+// decoder is the library's strict decoding, with a line for every fault and for every entry.
+type decoder struct {
+	*Scenario
+	// room is how much more text its aliases may stand for.
+	room int
+}
+
+func (s *decoder) decode(n *yaml.Node, v reflect.Value, what string) error {
 	if n.Alias != nil {
 		n = n.Alias
 	}
+	s.room -= len(n.Value) + 4
 	text, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
 	switch {
+	case s.room < 0:
+		return s.errorf(0, "with its aliases written out, the scenario is over %d MiB", maxDecoded>>20)
 	case n.ShortTag() == "!!null":
 		return s.errorf(n.Line, "%s has no value", what)
 	case isText && n.Kind == yaml.ScalarNode:
@@ -97,9 +107,14 @@ func (s *Scenario) decode(n *yaml.Node, v reflect.Value, what string) error {
 		return s.decode(n, v.Elem(), what)
 	case v.Kind() == reflect.Struct:
 		return s.decodeFields(n, v, what)
+	case v.Kind() == reflect.Map:
+		return s.decodeLabels(n, v, what)
 	case v.Kind() == reflect.Slice:
 		if n.Kind != yaml.SequenceNode {
 			return s.errorf(n.Line, "%s takes a list: start each entry with a dash", what)
+		}
+		if len(n.Content) > maxEntries {
+			return s.errorf(n.Line, "%s has more than %d entries", what, maxEntries)
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {
@@ -107,7 +122,8 @@ func (s *Scenario) decode(n *yaml.Node, v reflect.Value, what string) error {
 				return err
 			}
 		}
-	case n.Decode(v.Addr().Interface()) != nil, v.CanInt() && (n.ShortTag() != "!!int" || v.Int() < 0), v.CanFloat() && !(v.Float() >= 0):
+	case n.Kind != yaml.ScalarNode, n.Decode(v.Addr().Interface()) != nil, v.CanInt() && (n.ShortTag() != "!!int" || v.Int() < 0),
+		v.CanFloat() && !(v.Float() >= 0 && v.Float() <= math.MaxFloat64):
 		return s.errorf(n.Line, "%s takes %s", what, kinds[v.Kind()])
 	}
 	return nil
@@ -115,10 +131,29 @@ func (s *Scenario) decode(n *yaml.Node, v reflect.Value, what string) error {
 
 var kinds = map[reflect.Kind]string{
 	reflect.Int: "a whole number, 0 or more", reflect.Float64: "a number, 0 or more", reflect.Bool: "true or false",
-	reflect.String: "text; put it in quotes if it has brackets or a colon", reflect.Map: "keys with values",
+	reflect.String: "text; put it in quotes if it has brackets or a colon",
 }
 
-func (s *Scenario) decodeFields(n *yaml.Node, v reflect.Value, what string) error {
+func (s *decoder) decodeLabels(n *yaml.Node, v reflect.Value, what string) error {
+	if n.Kind != yaml.MappingNode || len(n.Content) > 2*maxLabels {
+		return s.errorf(n.Line, "%s takes keys with values, at most %d", what, maxLabels)
+	}
+	labels := map[string]string{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		var key, value string
+		if err := cmp.Or(s.decode(pair[0], reflect.ValueOf(&key).Elem(), "a label"), s.decode(pair[1], reflect.ValueOf(&value).Elem(), "a label")); err != nil {
+			return err
+		}
+		if _, twice := labels[key]; twice {
+			return s.errorf(pair[0].Line, "%s is given twice", key)
+		}
+		labels[key] = value
+	}
+	v.Set(reflect.ValueOf(labels))
+	return nil
+}
+
+func (s *decoder) decodeFields(n *yaml.Node, v reflect.Value, what string) error {
 	if n.Kind != yaml.MappingNode {
 		return s.errorf(n.Line, "%s takes keys with values", what)
 	}

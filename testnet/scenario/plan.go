@@ -26,6 +26,10 @@ type Plan struct {
 	Events []Event
 	// A run lasts for Duration, and then until every job has ended or Limit is reached.
 	Duration, Limit time.Duration
+
+	// selects has the nodes that each word of a selector stands for, and selected counts those that lists and faults have named.
+	selects         map[string][]int
+	selected, tasks int
 }
 
 // Node is one machine.
@@ -56,14 +60,15 @@ type Job struct {
 	Step *Step
 }
 
-// RunOf is how long a task of a job takes at speed 1.
-func (p *Plan) RunOf(index, task int) time.Duration {
-	j := p.Jobs[index]
+// RunOf is how long a task of a job takes on a node.
+func (p *Plan) RunOf(index, task, node int) time.Duration {
+	j := &p.Jobs[index]
+	run := j.Run.Seconds() / p.Nodes[node].Speed
 	if j.Spread == 0 {
-		return j.Run
+		return seconds(run)
 	}
 	random := rand.New(rand.NewPCG(p.Seed<<20^uint64(index), uint64(task)*0x9e3779b97f4a7c15))
-	return seconds(j.Run.Seconds() * math.Exp(j.Spread*(random.NormFloat64()-j.Spread/2)))
+	return seconds(run * math.Exp(j.Spread*(random.NormFloat64()-j.Spread/2)))
 }
 
 // Action is what an event does.
@@ -101,12 +106,12 @@ const defaultLimit = 30 * 24 * time.Hour
 
 // Plan makes the draws for one run, and reads the traces.
 func (s *Scenario) Plan(policy Policy, seed uint64) (*Plan, error) {
-	p := &Plan{Scenario: s, Policy: policy, Seed: seed, Duration: time.Duration(s.Duration), Limit: time.Duration(s.Limit)}
+	p := &Plan{Scenario: s, Policy: policy, Seed: seed, Duration: time.Duration(s.Duration), Limit: time.Duration(s.Limit), selects: map[string][]int{}}
 	// Each entry has a stream of its own, so that changing one leaves the others' draws alone.
 	stream := func(section, entry int) *rand.Rand {
 		return rand.New(rand.NewPCG(seed, uint64(section)<<32|uint64(entry)))
 	}
-	names, firsts := map[string]bool{}, []int{0}
+	firsts := []int{0}
 	for i, m := range s.Machines {
 		if m.Speeds != "" {
 			var err error
@@ -115,10 +120,9 @@ func (s *Scenario) Plan(policy Policy, seed uint64) (*Plan, error) {
 			}
 		}
 		for _, n := range m.nodes(stream(1, i)) {
-			if names[n.Name] {
-				return nil, s.errorf(m.Line, "two nodes are called %s; give each group its own name", n.Name)
+			if err := p.addNode(n); err != nil {
+				return nil, &Error{s.File, m.Line, err}
 			}
-			names[n.Name], p.Nodes = true, append(p.Nodes, n)
 		}
 		firsts = append(firsts, len(p.Nodes))
 	}
@@ -128,7 +132,6 @@ func (s *Scenario) Plan(policy Policy, seed uint64) (*Plan, error) {
 		}
 	}
 	slices.SortStableFunc(p.Jobs, func(a, b Job) int { return cmp.Compare(a.At, b.At) })
-	// Churn lasts for the duration, or without one for as long as the run may.
 	if p.Limit == 0 {
 		if p.Limit = p.Duration; len(p.Jobs) > 0 {
 			p.Limit = max(p.Duration, p.Jobs[len(p.Jobs)-1].At) + defaultLimit
@@ -175,21 +178,42 @@ func (m Machines) nodes(random *rand.Rand) []Node {
 	return nodes
 }
 
-// Select lists the nodes that a list of nodes, groups, "site:NAME" and "all" stands for.
-func (p *Plan) Select(selector string) (nodes []int, err error) {
+func (p *Plan) addNode(n Node) error {
+	// A group may have the name of a node, so nodes are also listed under a word that no selector can hold.
+	own := "," + n.Name
+	if p.selects[own] != nil {
+		return fmt.Errorf("two nodes are called %s; give each group its own name", n.Name)
+	}
+	for _, word := range slices.Compact([]string{own, "all", "site:" + n.Site, n.Name, n.Group}) {
+		p.selects[word] = append(p.selects[word], len(p.Nodes))
+	}
+	p.Nodes = append(p.Nodes, n)
+	return nil
+}
+
+// choose lists the nodes that a list of nodes, groups, "site:NAME" and "all" stands for. Do not change it.
+func (p *Plan) choose(selector string) (nodes []int, err error) {
 	for word := range strings.SplitSeq(selector, ",") {
-		word, before := strings.TrimSpace(word), len(nodes)
-		for i, n := range p.Nodes {
-			if word == "all" || word == n.Name || word == n.Group || word == "site:"+n.Site {
-				nodes = append(nodes, i)
-			}
-		}
-		if len(nodes) == before {
+		word = strings.TrimSpace(word)
+		named := p.selects[word]
+		if named == nil {
 			return nil, fmt.Errorf("%q is no node, group or site:NAME of this scenario", word)
+		} else if !strings.Contains(selector, ",") {
+			return slices.Clip(named), nil
+		} else if err := p.countSelected(len(named)); err != nil {
+			return nil, err
 		}
+		nodes = append(nodes, named...)
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes), nil
+}
+
+func (p *Plan) countSelected(nodes int) error {
+	if p.selected += nodes; p.selected > maxEvents {
+		return fmt.Errorf("the selectors of a scenario name at most %d nodes in all", maxEvents)
+	}
+	return nil
 }
 
 func (p *Plan) addFault(f Fault) error {
@@ -202,11 +226,11 @@ func (p *Plan) addFault(f Fault) error {
 		selector = "super:" + p.Nodes[0].Name
 	}
 	selector, e.Super = strings.CutPrefix(selector, "super:")
-	if e.Nodes, err = p.Select(selector); err == nil && e.Super && len(e.Nodes) > 1 {
+	if e.Nodes, err = p.choose(selector); err == nil && e.Super && len(e.Nodes) > 1 {
 		err = fmt.Errorf("super: takes one node, and %q is %d", selector, len(e.Nodes))
 	}
 	p.Events = append(p.Events, e)
-	return err
+	return cmp.Or(err, p.countSelected(len(e.Nodes)))
 }
 
 func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
@@ -214,26 +238,33 @@ func (p *Plan) addJobs(w Workload, random *rand.Rand) error {
 	if err != nil {
 		return err
 	}
+	p.Jobs = slices.Grow(p.Jobs, len(jobs))
 	for _, j := range jobs {
-		j.At += time.Duration(w.At)
-		j.Limits = job.Limits{CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust}
-		j.Limits.Safety = job.Safety{AllowGuests: w.AllowGuests, Verify: w.Verify, Security: w.Security}
-		j.Limits.Service, j.Spread, j.Gang = job.Service{QoS: w.QoS, Priority: w.Priority}, w.Spread, w.Gang
+		j.At, j.Limits, j.Spread, j.Gang = j.At+time.Duration(w.At), w.limits(), w.Spread, w.Gang
 		if w.wish(&j, random); w.Estimates {
 			j.Limits.Estimate = job.Duration(j.Run)
 		}
-		p.Jobs = append(p.Jobs, j)
-	}
-	if len(p.Jobs) > MaxJobs || p.Tasks() > maxTasks {
-		return fmt.Errorf("a scenario has at most %d jobs and %d tasks", MaxJobs, maxTasks)
+		if p.Jobs, p.tasks = append(p.Jobs, j), p.tasks+j.Tasks; len(p.Jobs) > MaxJobs || p.tasks > maxTasks {
+			return errTooMuch
+		}
+		if j.Tasks > job.MaxTasks {
+			return fmt.Errorf("a job has at most %d tasks", job.MaxTasks)
+		}
 	}
 	return nil
+}
+
+func (w Workload) limits() job.Limits {
+	return job.Limits{
+		CPUs: w.CPUs, Memory: w.Memory, Retries: w.Retries, Require: w.Require, Rank: w.Rank, MinTrust: w.MinTrust,
+		Safety: job.Safety{AllowGuests: w.AllowGuests, Verify: w.Verify, Security: w.Security}, Service: job.Service{QoS: w.QoS, Priority: w.Priority},
+	}
 }
 
 func (p *Plan) jobsOf(w Workload, random *rand.Rand) (jobs []Job, err error) {
 	owners := []int{0}
 	if w.Owner != "" {
-		if owners, err = p.Select(w.Owner); err != nil {
+		if owners, err = p.choose(w.Owner); err != nil {
 			return nil, err
 		}
 	}
@@ -253,12 +284,7 @@ func (p *Plan) jobsOf(w Workload, random *rand.Rand) (jobs []Job, err error) {
 }
 
 // Tasks counts the tasks of all jobs.
-func (p *Plan) Tasks() (n int) {
-	for _, j := range p.Jobs {
-		n += j.Tasks
-	}
-	return n
-}
+func (p *Plan) Tasks() int { return p.tasks }
 
 // Slots counts the cores of all nodes.
 func (p *Plan) Slots() (n int) {
@@ -266,12 +292,4 @@ func (p *Plan) Slots() (n int) {
 		n += node.CPUs
 	}
 	return n
-}
-
-// Latency is the one-way delay between two nodes, without faults.
-func (p *Plan) Latency(a, b int) time.Duration {
-	if p.Nodes[a].Site == p.Nodes[b].Site {
-		return time.Duration(p.Scenario.Latency.WithinSite)
-	}
-	return time.Duration(p.Scenario.Latency.BetweenSites)
 }

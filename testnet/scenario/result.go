@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// Simulator is the Player of the runs on virtual time.
+const Simulator = "sim"
+
 // Result is the outcome of one run. Times are in seconds.
 type Result struct {
 	Version  string `json:"version"`
@@ -228,4 +231,22 @@ func (r Result) Metrics() []Metric {
 		{"messages", "", float64(messages)}, {"bytes", "B", float64(bytes)},
 		{"member_traffic", "B/s", traffic.Member}, {"super_traffic", "B/s", traffic.Super},
 	}
+}
+
+// Measured gives one of the Metrics, unless the run's player does not measure it.
+func (r Result) Measured(metric string) (value float64, ok bool) {
+	for _, m := range r.Metrics() {
+		if m.Name == metric {
+			value, ok = m.Value, true
+		}
+	}
+	switch metric {
+	case "messages", "bytes":
+		return value, len(r.Messages) > 0
+	case "member_traffic", "super_traffic":
+		return value, r.Traffic != nil
+	case "wasted", "runs", "retracted", "caught", "shut_out":
+		return value, r.Player == Simulator
+	}
+	return value, ok
 }

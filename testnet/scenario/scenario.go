@@ -3,7 +3,11 @@
 // virtual time, is left to others, and gives a Result.
 package scenario
 
-import "github.com/peergrid/peergrid/job"
+import (
+	"time"
+
+	"github.com/peergrid/peergrid/job"
+)
 
 // Scenario is a scenario file. Times count from when the network has formed.
 type Scenario struct {
@@ -162,5 +166,11 @@ const (
 	MaxJobs   = 5_000_000
 	maxTasks  = 50_000_000
 	maxEvents = 10_000_000
-	maxFile   = 4 << 20
+	// maxEntries is for each list, and maxCompared for those of policies and expectations.
+	maxEntries, maxCompared = MaxNodes, 1000
+	maxLabels = 64
+	// maxDecoded is for the file with its aliases written out, and maxTrace for a trace unpacked.
+	maxFile, maxDecoded    = 4 << 20, 16 << 20
+	maxTrace, maxTraceLine = 1 << 30, 16 << 20
+	maxDelay = job.Duration(time.Hour)
 )

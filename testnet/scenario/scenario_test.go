@@ -88,7 +88,7 @@ func TestAFileAsEditorsSaveIt(t *testing.T) {
 	const text = "machines:\n  - {name: pc, count: 3, cpus: 2}\nlatency:\n  within_site: 1ms\nworkload:\n  - run: exp(2s)\n    jobs: 3\n"
 	clean := mustPlan(t, 1, text)
 	saved := mustPlan(t, 1, "\ufeff"+strings.NewReplacer("\n", "\r\n\r\n", "within_site", "Within-Site", "exp(", "Exp( ").Replace(text))
-	if !reflect.DeepEqual(clean.Jobs, saved.Jobs) || !reflect.DeepEqual(clean.Nodes, saved.Nodes) || saved.Latency(0, 1) != time.Millisecond {
+	if !reflect.DeepEqual(clean.Jobs, saved.Jobs) || !reflect.DeepEqual(clean.Nodes, saved.Nodes) || time.Duration(saved.Scenario.Latency.WithinSite) != time.Millisecond {
 		t.Errorf("got %+v, want %+v", saved, clean)
 	}
 }

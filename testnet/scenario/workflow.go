@@ -2,15 +2,10 @@ package scenario
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"slices"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/peergrid/peergrid/sched/dag"
 )
@@ -31,14 +26,11 @@ func (s *Scenario) HasWorkflow() bool {
 
 // workflowJobs gives a job for each task of each copy of the workflow.
 func (p *Plan) workflowJobs(w Workload, owners []int, random *rand.Rand) (jobs []Job, err error) {
-	if w.SWF != "" || w.Run.given() || w.Tasks.given() || w.Gang {
-		return nil, errors.New("a workflow gives run and tasks itself, and goes with neither swf nor gang")
-	}
 	one, err := p.Scenario.readWorkflow(w.Workflow)
 	if err != nil {
 		return nil, err
 	}
-	if max(w.Jobs, 1)*len(one) > MaxJobs {
+	if len(p.Jobs)+max(w.Jobs, 1)*len(one) > MaxJobs {
 		return nil, fmt.Errorf("a scenario has at most %d jobs, and each task of a workflow is one", MaxJobs)
 	}
 	var at float64
@@ -54,16 +46,11 @@ func (p *Plan) workflowJobs(w Workload, owners []int, random *rand.Rand) (jobs [
 
 // readWorkflow puts the tasks that have no parents first, and the highest rank first among them.
 func (s *Scenario) readWorkflow(name string) ([]Job, error) {
-	path, err := s.locate(name)
-	if err != nil {
-		return nil, err
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), dag.MaxFile+1))
+	var data []byte
+	path, err := s.read(name, dag.MaxFile, func(r io.Reader) (err error) {
+		data, err = io.ReadAll(r)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

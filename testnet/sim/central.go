@@ -26,7 +26,7 @@ func centralQueue(plan *scenario.Plan) scenario.Result {
 		for task := 0; task < j.Tasks && width <= len(slots); task++ {
 			last := slots[width-1]
 			start := max(j.At, last.free)
-			end := start + time.Duration(float64(plan.RunOf(index, task))/plan.Nodes[last.node].Speed)
+			end := min(start+plan.RunOf(index, task, last.node), plan.Limit+1)
 			for range width {
 				taken := slot{end, slots[0].node}
 				at, _ := slices.BinarySearchFunc(slots[1:], end, func(s slot, end time.Duration) int { return cmp.Compare(s.free, end) })
@@ -38,5 +38,5 @@ func centralQueue(plan *scenario.Plan) scenario.Result {
 			}
 		}
 	}
-	return plan.Result("sim", elapsed, done, slices.Repeat([]string{"central"}, len(plan.Nodes)))
+	return plan.Result(scenario.Simulator, elapsed, done, slices.Repeat([]string{"central"}, len(plan.Nodes)))
 }

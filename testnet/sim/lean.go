@@ -91,7 +91,7 @@ func playLean(ctx context.Context, plan *scenario.Plan) (scenario.Result, error)
 			break
 		}
 	}
-	r := plan.Result("sim", l.now, results, slices.Repeat([]string{"lean"}, len(plan.Nodes)))
+	r := plan.Result(scenario.Simulator, l.now, results, slices.Repeat([]string{"lean"}, len(plan.Nodes)))
 	r.Runs, r.Retracted, r.Caught = l.tally.Runs, l.tally.Retracted, l.tally.Caught
 	for _, w := range l.workers {
 		countRefusal(&r, w.Node, l.opinions.Rate(w.id).Refused())

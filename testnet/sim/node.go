@@ -18,8 +18,8 @@ import (
 
 // machine is a node's hardware, identity and disk: all that outlasts a crash.
 type machine struct {
-	// coreTime is what its tasks have run for.
-	coreTime time.Duration
+	// coreSeconds is what its tasks have run for.
+	coreSeconds float64
 	// ran counts the tasks that it has finished under its present identity.
 	ran int
 	*scenario.Node
@@ -120,8 +120,8 @@ func (w *world) start(m *machine) {
 		l.startOpinions()
 	}
 	l.join()
-	for _, index := range m.unsubmitted {
-		l.after(0, func() { w.submit(index) })
+	if len(m.unsubmitted) > 0 {
+		l.after(0, l.submitHeld)
 	}
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -89,21 +90,28 @@ func (l *life) startOwner() *submitter {
 func (w *world) submit(index int) {
 	j := w.plan.Jobs[index]
 	m := w.machines[j.Owner]
-	m.unsubmitted = slices.DeleteFunc(m.unsubmitted, func(other int) bool { return other == index })
 	if l := m.life; l == nil || l.pauses > 0 {
 		if m.unsubmitted = append(m.unsubmitted, index); l != nil {
-			l.after(0, func() { w.submit(index) })
+			l.after(0, l.submitHeld)
 		}
 		return
 	}
 	spec := &job.Spec{Limits: j.Limits, Command: []string{"sleep", strconv.FormatFloat(j.Run.Seconds(), 'f', 3, 64)}, Array: &job.Range{First: 1, Last: int64(j.Tasks)}}
 	gangUp(spec, j)
-	if w.err = spec.Validate(); w.err != nil || m.life.refuses(index, spec) {
+	if w.err = cmp.Or(w.err, spec.Validate()); w.err != nil || m.life.refuses(index, spec) {
 		return
 	}
 	o, stored := m.life.startOwner(), &storedJob{spec: spec, results: map[int32]*wire.TaskRecord{}, places: map[int32]int{}}
 	m.jobs.open[index] = stored
 	o.do(func() { o.Add(wall(w.now), w.load(index, stored)) })
+}
+
+func (l *life) submitHeld() {
+	held := l.unsubmitted
+	l.unsubmitted = nil
+	for _, index := range held {
+		l.submit(index)
+	}
 }
 
 // skipTo accounts for the ticks up to a time, which would only have counted.

@@ -145,7 +145,7 @@ func (w *world) play(ctx context.Context) (scenario.Result, error) {
 	if arrived, _ := slices.BinarySearchFunc(w.plan.Jobs, w.now-w.formed, func(j scenario.Job, now time.Duration) int { return cmp.Compare(j.At, now) }); held+w.ended < arrived {
 		w.violate("%d jobs have been lost", arrived-held-w.ended)
 	}
-	r := w.played().Result("sim", w.now-w.formed, w.standing(), grids)
+	r := w.played().Result(scenario.Simulator, w.now-w.formed, w.standing(), grids)
 	r.Messages, r.Traffic = w.report(w.now)
 	r.Wasted = w.wasted()
 	for _, index := range w.refused {

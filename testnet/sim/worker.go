@@ -102,7 +102,7 @@ func (l *life) run(a *worker.Attempt) {
 	if w.cpus > int64(w.ad.Lends.Cpus) || w.memory > w.ad.Lends.Memory {
 		l.violate("%s runs tasks of %d cores and %d bytes, which is more than it lends", l.Name, w.cpus, w.memory)
 	}
-	takes := startCost + time.Duration(float64(l.plan.RunOf(jobIndex(a.ID.Job), int(a.ID.Task)))/l.Speed)
+	takes := startCost + l.plan.RunOf(jobIndex(a.ID.Job), int(a.ID.Task), l.index)
 	l.after(takes, func() {
 		result := &wire.Result{Outcome: wire.Outcome_OUTCOME_DONE, ExitCode: new(int32), StartedUnixNano: wall(started).UnixNano(), WallNanos: int64(l.now - started)}
 		l.lie(a, result)
@@ -123,7 +123,7 @@ func (l *life) finish(a *worker.Attempt, result *wire.Result) {
 
 // countRun adds a run, as far as it has come, to the work that the machine has done.
 func (l *life) countRun(a *worker.Attempt) {
-	l.coreTime += (l.now - l.worker.runs[a]) * time.Duration(a.Batch.Job.Terms.Needs.Resources.Cpus)
+	l.coreSeconds += (l.now - l.worker.runs[a]).Seconds() * float64(a.Batch.Job.Terms.Needs.Resources.Cpus)
 }
 
 // countRuns is for a node that is about to end.
@@ -140,7 +140,7 @@ func (w *world) wasted() float64 {
 		if m.life != nil {
 			m.life.countRuns()
 		}
-		all += m.coreTime.Seconds() * m.Speed
+		all += m.coreSeconds * m.Speed
 	}
 	for _, t := range w.results {
 		counted += (t.Ended - t.Started).Seconds() * w.machines[t.Worker].Speed * float64(max(1, w.plan.Jobs[t.Job].Limits.CPUs))
