@@ -58,8 +58,9 @@ func Allot(bids []Bid, share Resources, firm float64, tariff Tariff) []Bundle {
 				outlooks = append(outlooks, Outlook{Finish: finish, Cost: cost, Success: 1, Availability: 1})
 			}
 		}
+		best := bestOf(outlooks)
 		for n, o := range outlooks {
-			worth := b.worth(o, bestOf(outlooks))
+			worth := b.worth(o, best)
 			// Most of what a job with a deadline is worth lies in meeting it.
 			if !math.IsInf(b.Deadline, 1) {
 				worth = 0.8 + 0.2*worth

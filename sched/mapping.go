@@ -82,17 +82,16 @@ type placed struct {
 
 // plan solves for classes of one size, and gives what starts within the horizon, in order.
 func (r *round) plan(classes []int) (all []placed) {
-	tasks, shortest, alike := 0, math.Inf(1), true
+	tasks, shortest := 0, math.Inf(1)
 	for _, c := range classes {
-		options := r.classes[c].Options
-		tasks, shortest, alike = tasks+r.left[c], min(shortest, options[0].Seconds), alike && &options[0] == &r.classes[classes[0]].Options[0]
+		tasks, shortest = tasks+r.left[c], min(shortest, r.classes[c].Options[0].Seconds)
 	}
 	need, cells := r.classes[classes[0]].Need, 0.0
 	for _, w := range r.workers {
 		cells += float64(len(classes)) * float64(min(need.TimesIn(w.capacity), int64(tasks)))
 	}
 	setUp := float64(tasks)*taskCost + cells*cellCost
-	if r.Frugal && (alike || r.planned+setUp > planSeconds) {
+	if r.Frugal && (r.planned+setUp > planSeconds || r.alike(classes)) {
 		return nil
 	}
 	slots, first, free := r.slots(need, tasks)
@@ -131,6 +130,21 @@ func (r *round) plan(classes []int) (all []placed) {
 	}
 	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.start, b.start) })
 	return all
+}
+
+// alike reports whether the classes are one kind of task, as a job's first runs and its checks are: they differ at most
+// in which workers qualify, and QoS-guided Min-Min sees to that.
+func (r *round) alike(classes []int) bool {
+	seconds := make([]float64, len(r.workers))
+	for _, c := range classes {
+		for _, o := range r.classes[c].Options {
+			if seconds[o.Worker] != 0 && seconds[o.Worker] != o.Seconds {
+				return false
+			}
+			seconds[o.Worker] = o.Seconds
+		}
+	}
+	return true
 }
 
 // slots cuts each worker into at most the given number of slots. A worker's are those from first[worker] up to

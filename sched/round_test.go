@@ -211,3 +211,18 @@ func TestPickGrid(t *testing.T) {
 		t.Errorf("weights 1, 0 and 3 gave %v", picks)
 	}
 }
+
+func TestOnlyTasksOfSeveralKindsArePlanned(t *testing.T) {
+	for seconds, want := range map[float64]bool{100: false, 70: true} {
+		planned := false
+		m := &Mapping{Frugal: true, Policy: func(*batch.Problem, batch.Budget) batch.Plan {
+			planned = true
+			return batch.Plan{}
+		}}
+		runs := Class{Count: 9, Need: core, Options: []Option{{Worker: 0, Seconds: 50}, {Worker: 1, Seconds: 100}}}
+		checks := Class{Count: 2, Need: core, Options: []Option{{Worker: 1, Seconds: seconds}}}
+		if m.Map(idle(1, 1), []Class{runs, checks}, []float64{0}); planned != want {
+			t.Errorf("beside tasks of %v s, planned is %v", seconds, planned)
+		}
+	}
+}

@@ -56,7 +56,7 @@ func (w Wish) worth(o, best Outlook) float64 {
 }
 
 func bestOf(outlooks []Outlook) Outlook {
-	best := outlooks[0]
+	best := Outlook{Finish: math.Inf(1), Cost: math.Inf(1)}
 	for _, o := range outlooks {
 		best.Finish, best.Cost = min(best.Finish, o.Finish), min(best.Cost, o.Cost)
 		best.Success, best.Availability = max(best.Success, o.Success), max(best.Availability, o.Availability)
