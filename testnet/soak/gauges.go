@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -23,12 +24,12 @@ const (
 	growth = 1.15
 )
 
-// gauges are what must level off. A node that is killed starts afresh in all but the last.
-// The slack of memory and of disk is what the store holds at one time and not at another.
+// gauges are what must level off. A node that is killed starts afresh in all but the last. The slack of the heap and of the disk is
+// what the store holds at one time and not at another, and resident memory swings by twice the heap's.
 var gauges = [...]struct {
 	name  string
 	slack float64
-}{{"memory MiB", 12}, {"goroutines", 25}, {"descriptors", 8}, {"children", 4}, {"disk MiB", 32}}
+}{{"resident MiB", 24}, {"heap MiB", 12}, {"goroutines", 25}, {"descriptors", 8}, {"children", 4}, {"disk MiB", 12}}
 
 type sample struct {
 	at     time.Duration
@@ -43,7 +44,7 @@ func number(text []byte, word string) (float64, error) {
 }
 
 // measure fails while the node is frozen or cut off.
-func (m *machine) measure(ctx context.Context, pid int) (values [len(gauges)]float64, _ error) {
+func (m *machine) measure(ctx context.Context, pid int, resting bool) (values [len(gauges)]float64, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, sampleEvery)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+m.space.IP+":"+metricsPort+"/metrics", nil)
@@ -61,15 +62,21 @@ func (m *machine) measure(ctx context.Context, pid int) (values [len(gauges)]flo
 	}
 	// Mapped files are left out: they are the program and the store, which the kernel can drop.
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // Without it, there is no number.
-	if values[0], err = number(status, "RssAnon:"); err != nil {
-		return values, err
+	resident, noResident := number(status, "RssAnon:")
+	goal, noGoal := number(metrics, "go_memstats_next_gc_bytes ") // Twice what the last collection left.
+	goroutines, noGoroutines := number(metrics, "go_goroutines ")
+	descriptors, noDescriptors := number(metrics, "process_open_fds ")
+	values = [...]float64{resident / 1024, goal / 2 / (1 << 20), goroutines, descriptors, float64(descendants(strconv.Itoa(pid))), float64(overhead(m.process.Dir, resting)) / (1 << 20)}
+	return values, errors.Join(noResident, noGoal, noGoroutines, noDescriptors)
+}
+
+// overhead is the disk that a node takes besides what it is meant to: a cache of the size that it lends, and its jobs' files until they are removed.
+func overhead(dir string, resting bool) int64 {
+	bytes := diskUse(dir) - min(diskUse(filepath.Join(dir, "work", "cache")), lentDisk)
+	if !resting {
+		bytes -= diskUse(filepath.Join(dir, "jobs"))
 	}
-	if values[1], err = number(metrics, "go_goroutines "); err != nil {
-		return values, err
-	}
-	values[2], err = number(metrics, "process_open_fds ")
-	values[0], values[3], values[4] = values[0]/1024, float64(descendants(strconv.Itoa(pid))), float64(diskUse(m.process.Dir))/(1<<20)
-	return values, err
+	return bytes
 }
 
 // descendants counts zombies too.

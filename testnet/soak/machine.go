@@ -23,8 +23,8 @@ import (
 const (
 	super, owner, worker = "super", "owner", "worker"
 
-	diskSize    = 1 << 30
-	metricsPort = "9470"
+	diskSize, lentDisk = 1 << 30, 192 << 20
+	metricsPort        = "9470"
 )
 
 // A seat is a node's place in the network.
@@ -40,11 +40,10 @@ var seats = []seat{
 	{"super-b", super, "b", true}, {"owner-b", owner, "b", true}, {"worker-b", worker, "b", true}, {"worker-c", worker, "b", true},
 }
 
-// A worker lends so little disk that its cache is full early on.
 var roleFlags = map[string][]string{
 	super:  {"--role=super", "--cpus=0"},
 	owner:  {"--cpus=0"},
-	worker: {"--cpus=3", "--memory=1G", "--disk=192M", "--on-battery"},
+	worker: {"--cpus=3", "--memory=1G", fmt.Sprint("--disk=", lentDisk), "--on-battery"},
 }
 
 // A machine is a node with a network namespace, a disk and a wall clock of its own.

@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -86,7 +87,9 @@ type soak struct {
 	machines []*machine
 	began    time.Time
 	tally    *tally
-	journal  *log.Logger
+	// resting is set once every job has been removed.
+	resting atomic.Bool
+	journal *log.Logger
 }
 
 // note writes to the journal alone.
@@ -129,6 +132,7 @@ func run(ctx context.Context, dir string, seed uint64, length time.Duration) err
 	}
 	s.strike(ctx, deal(seed, length))
 	work.Wait()
+	s.resting.Store(true)
 	s.say("every job is removed, and the nodes rest")
 	overlay.Sleep(ctx, restTime)
 	rested := time.Since(s.began)
@@ -180,7 +184,7 @@ func (s *soak) watch(ctx context.Context, m *machine) {
 			s.fail(stopped, "%s has stopped by itself", m.name)
 		} else if pid == 0 {
 			continue
-		} else if values, err := m.measure(ctx, pid); err == nil {
+		} else if values, err := m.measure(ctx, pid, s.resting.Load()); err == nil {
 			s.tally.sample(m.name, sample{time.Since(s.began), values})
 			s.note("%s holds %.0f", m.name, values)
 		}

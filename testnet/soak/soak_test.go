@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -88,5 +89,18 @@ func TestEveryRoleGetsEveryFault(t *testing.T) {
 		if len(dealt) != 6*3 || !reflect.DeepEqual(plan, deal(seed, length)) {
 			t.Errorf("seed %d deals only %v, or not the same twice", seed, dealt)
 		}
+	}
+}
+
+func TestFilesThatOutstayTheirJobsCount(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"jobs/a/file", "work/cache/b/file", "outbox/c/file"} {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, noise(rand.New(rand.NewPCG(1, 2)), 1<<20), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if busy, resting := overhead(dir, false), overhead(dir, true); busy>>20 != 1 || resting>>20 != 2 {
+		t.Errorf("%d bytes count under load, and %d at rest", busy, resting)
 	}
 }
