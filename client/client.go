@@ -116,15 +116,12 @@ func pause(ctx context.Context, d time.Duration) error {
 func (c *Client) Wait(ctx context.Context, ref string, progress func(*apiv1.Job)) (*apiv1.Job, error) {
 	var last *apiv1.Job
 	err := c.persist(ctx, false, func(alive func()) error {
-		stream, err := c.Jobs.Watch(ctx, &apiv1.JobRef{Job: ref})
-		if err != nil {
-			return err
-		}
-		defer stream.Close()
-		for stream.Receive() {
+		for j, err := range Stream(ctx, c.Jobs.Watch, &apiv1.JobRef{Job: ref}) {
+			if err != nil {
+				return err
+			}
 			alive()
-			last = stream.Msg()
-			ref = last.Id // "last" may come to mean another job
+			last, ref = j, j.Id // "last" may come to mean another job
 			if progress != nil {
 				progress(last)
 			}
@@ -132,7 +129,7 @@ func (c *Client) Wait(ctx context.Context, ref string, progress func(*apiv1.Job)
 				return nil
 			}
 		}
-		return cutShort(stream.Err())
+		return cutShort(nil)
 	})
 	return last, err
 }

@@ -185,8 +185,9 @@ func (s *jobService) Watch(ctx context.Context, req *apiv1.JobRef, stream *conne
 			return nil
 		})
 	}
+	every := watchEvery
 	for sent := (time.Time{}); err == nil; status, err = s.Owner.Status(status.Id) {
-		early := watchEvery - time.Since(sent)
+		early := every - time.Since(sent)
 		if early <= 0 || status.Ended() {
 			j, err := s.describe(status)
 			if err == nil {
@@ -197,6 +198,7 @@ func (s *jobService) Watch(ctx context.Context, req *apiv1.JobRef, stream *conne
 			}
 			// A task that goes back to waiting is not announced.
 			sent, early = time.Now(), 2*time.Second
+			every = max(watchEvery, time.Duration(len(j.Steps))*20*time.Microsecond)
 		}
 		wait, cancel := context.WithTimeout(ctx, early)
 		err := s.Owner.Await(wait, status)

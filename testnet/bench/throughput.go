@@ -67,16 +67,11 @@ func farWorkers(g *grid) error {
 		return err
 	}
 	took := time.Since(start).Seconds()
-	stream, err := g.client.Jobs.Tasks(g.ctx, &apiv1.JobRef{Job: id})
-	if err != nil {
-		return err
-	}
 	var busy float64
-	for stream.Receive() {
-		for _, t := range stream.Msg().Tasks {
-			busy += t.Seconds
-		}
-	}
+	err = g.client.EachTask(g.ctx, id, func(t *apiv1.Task) error {
+		busy += t.Seconds
+		return nil
+	})
 	reportOne(fmt.Sprintf("%d tasks on %d slots", slots*each, slots), 1, 100*busy/slots/took, "% busy")
-	return stream.Err()
+	return err
 }
