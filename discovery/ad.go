@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/discovery/expr"
 	"github.com/peergrid/peergrid/discovery/ontology"
@@ -22,13 +23,12 @@ const maxAd, maxFilter = 256 << 10, 12 << 10
 
 // OpenAd checks an ad's signature and figures, and returns it with its author.
 func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
-	if len(signed.GetPayload()) > maxAd {
+	if proto.Size(signed) > maxAd {
 		return nil, "", fmt.Errorf("an ad is at most %d bytes", maxAd)
 	}
 	ad := new(wire.Ad)
 	author, err := signed.Open(ad)
-	lends := ad.GetLends()
-	if err == nil && (lends.GetCpus() < 0 || lends.GetCpus() > wire.MaxCPUs || lends.GetMemory() < 0 || lends.GetDisk() < 0 || lends.GetGpus() < 0 || !ad.Tariff.Valid() || !(ad.Speed >= 0.01 && ad.Speed <= 100)) {
+	if err == nil && !plausible(ad) {
 		err = errors.New("the ad has impossible figures")
 	}
 	if err == nil && !withinBounds(ad) {
@@ -38,6 +38,12 @@ func OpenAd(signed *wire.Signed) (*wire.Ad, peer.ID, error) {
 		err = (&Candidate{Ad: ad}).Check(ontology.Shipped())
 	}
 	return ad, author, err
+}
+
+func plausible(ad *wire.Ad) bool {
+	lends, compute := ad.Lends.Amount(), ad.Gpu.GetCompute()
+	return min(lends.CPUs, lends.Memory, lends.Disk, lends.GPUs, ad.GetFreeDisk(), ad.Gpu.GetMemory()) >= 0 && lends.CPUs <= wire.MaxCPUs &&
+		ad.Tariff.Valid() && ad.Speed >= 0.01 && ad.Speed <= 100 && compute >= 0 && compute < 1e6
 }
 
 // withinBounds reports whether the ad is as small as the cost of an expression takes it to be.
@@ -50,8 +56,9 @@ func withinBounds(ad *wire.Ad) bool {
 	}
 	texts := []string{ad.Name, ad.Site, ad.Sandbox, ad.Network, ad.Machine, ad.Closed, ad.Gpu.GetName(), ad.Gpu.GetDriver(), ad.Policy.GetWeekday(),
 		ad.Os + ad.Distro, ad.Arch + ad.Microarch + strings.Join(ad.Features, " ")}
-	return len(ad.Labels) <= expr.MaxItems && !slices.ContainsFunc([][]string{texts, ad.Software, ad.Runtimes, ad.Features, ShareNames(ad)},
-		func(list []string) bool { return len(list) > expr.MaxItems || slices.ContainsFunc(list, long) })
+	large := func(list []string) bool { return len(list) > expr.MaxItems || slices.ContainsFunc(list, long) }
+	return len(ad.Labels) <= expr.MaxItems && max(len(ad.Policy.GetAccept()), len(ad.Policy.GetPrefer())) <= expr.MaxLength &&
+		!slices.ContainsFunc([][]string{texts, ad.Software, ad.Runtimes, ad.Features, ShareNames(ad)}, large)
 }
 
 // A machine has thousands of programs, too many to list in an ad. At these settings a Bloom filter of them

@@ -138,12 +138,14 @@ func (c *Candidate) Record() *wire.Record { return c.Ad.Record.Judged(c.Seen, c.
 // Level is the node's security level in the asker's eyes.
 func (c *Candidate) Level() trust.Level { return trust.LevelOf(c.Trust, c.Ad.Sandbox, c.Ad.Guest) }
 
-// State is "failed", "paused", "overloaded", "busy" or "available".
+// State is "failed", "drained", "paused", "overloaded", "busy" or "available".
 func (c *Candidate) State() string {
 	switch {
 	case c.Ad.Failed:
 		return "failed"
-	case c.Ad.Paused || c.Ad.Draining || c.Ad.Closed != "" || c.Ad.GetLends().GetCpus() == 0:
+	case c.Ad.Draining && !c.Ad.Paused:
+		return "drained"
+	case c.Ad.Paused || c.Ad.Closed != "" || c.Ad.GetLends().GetCpus() == 0:
 		return "paused"
 	case c.Ad.Overloaded:
 		return "overloaded"

@@ -67,12 +67,12 @@ func bucket(a *expr.Atom) string {
 // Buckets lists buckets that every match is in.
 func (q *Query) Buckets() []string { return q.buckets }
 
-// MayMatch reports whether another grid, with the given buckets, can hold a match.
-func (q *Query) MayMatch(buckets []string) bool {
+// mayMatch reports whether a grid with the given buckets can hold a match.
+func (q *Query) mayMatch(buckets []string) bool {
 	return !q.needs.OnOwner && !slices.ContainsFunc(q.buckets, func(bucket string) bool { return !slices.Contains(buckets, bucket) })
 }
 
-// MayHold is MayMatch with all that a summary tells.
+// MayHold reports whether another grid can hold a match, by all that its summary tells.
 func (q *Query) MayHold(s *wire.Summary) bool {
 	possible := func(a *expr.Atom) bool {
 		if b := bucket(a); b != "" && !slices.Contains(s.Buckets, b) {
@@ -80,7 +80,7 @@ func (q *Query) MayHold(s *wire.Summary) bool {
 		}
 		return digestAllows(s.Digest, a)
 	}
-	return q.MayMatch(s.Buckets) && !slices.ContainsFunc(q.clauses, func(cl *clause) bool { return !cl.possible(possible) })
+	return q.mayMatch(s.Buckets) && !slices.ContainsFunc(q.clauses, func(cl *clause) bool { return !cl.possible(possible) })
 }
 
 // A digest lists up to maxFacts values for a column, and takes up to about maxDigest bytes for labels.

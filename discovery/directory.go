@@ -9,7 +9,9 @@ import (
 
 	"github.com/ipfs/go-cid"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
+	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
 	"github.com/libp2p/go-libp2p-kad-dht/records"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multihash"
 	"google.golang.org/protobuf/proto"
@@ -38,7 +40,7 @@ type Summary struct {
 
 // OpenSummary checks that a summary is by the super-peer that it names.
 func OpenSummary(signed *wire.Signed) (*Summary, error) {
-	if len(signed.GetPayload()) > maxSummary {
+	if proto.Size(signed) > maxSummary {
 		return nil, fmt.Errorf("a summary is at most %d bytes", maxSummary)
 	}
 	s := &Summary{Summary: new(wire.Summary), Signed: signed}
@@ -61,8 +63,16 @@ type Directory struct{ dht *dht.IpfsDHT }
 
 // NewDirectory makes the node a DHT server. Call it before the host starts.
 func NewDirectory(h *overlay.Host) (*Directory, error) {
-	d, err := dht.New(h.Libp2p(), dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/peergrid"), dht.BucketSize(replicas), dht.Concurrency(3),
-		dht.NamespacedValidator(namespace, summaries{}), dht.MaxRecordAge(RecordLife),
+	// What a peer stores counts as more calls the larger it is, which bounds the memory that its records take before they expire.
+	pace := func(ctx context.Context, s network.Stream, ask *pb.Message) {
+		calls := 1
+		if ask.Type == pb.Message_PUT_VALUE || ask.Type == pb.Message_ADD_PROVIDER {
+			calls = 4 + proto.Size(ask)/128
+		}
+		_ = h.Pace(ctx, s.Conn().RemotePeer(), calls) // It fails only as the DHT closes.
+	}
+	d, err := dht.New(h.Libp2p(), dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/peergrid"), dht.V1ProtocolOverride(overlay.DHTProtocol), dht.BucketSize(replicas), dht.Concurrency(3),
+		dht.NamespacedValidator(namespace, summaries{}), dht.MaxRecordAge(RecordLife), dht.ValueGCInterval(RecordLife), dht.OnRequestHook(pace),
 		dht.ProviderManagerOpts(records.ProvideValidity(RecordLife), records.CleanupInterval(RecordLife)),
 		// Refreshing dials many peers. Members learn enough from those that they meet, and super-peers from their own queries.
 		dht.DisableAutoRefresh(), dht.RoutingTableFilter(func(_ any, id peer.ID) bool { return !h.Guest(id) }),

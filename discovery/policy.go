@@ -69,19 +69,17 @@ type policy struct {
 // policies remembers them by their text, since many ads have the same.
 var policies struct {
 	sync.Mutex
-	known map[[2]string]*policy
+	memo[*policy]
 }
 
 func compilePolicy(p *wire.Policy) *policy {
 	policies.Lock()
 	defer policies.Unlock()
-	key := [2]string{p.Accept, p.Prefer}
-	if known := policies.known[key]; known != nil {
-		return known
-	}
-	if policies.known == nil || len(policies.known) >= 1024 {
-		policies.known = map[[2]string]*policy{}
-	}
+	text := p.Accept + "\xff" + p.Prefer
+	return policies.get(text, func() (*policy, int) { return newPolicy(p), compiledSize * len(text) })
+}
+
+func newPolicy(p *wire.Policy) *policy {
 	compiled, o := new(policy), ontology.Shipped()
 	if p.Accept != "" {
 		if compiled.accept, compiled.err = addClauses(nil, policyLanguage, p.Accept, o); compiled.err != nil {
@@ -93,7 +91,6 @@ func compilePolicy(p *wire.Policy) *policy {
 			compiled.err = fmt.Errorf("bad --prefer: %w", compiled.err)
 		}
 	}
-	policies.known[key] = compiled
 	return compiled
 }
 
@@ -138,7 +135,7 @@ func (q *Query) Refusal(worker, owner peer.ID, ad *wire.Ad) string {
 		return "it is a guest, and the job lacks --allow-guests"
 	case ad.Closed != "":
 		return ad.Closed
-	case len(ad.Serves) > 0 && worker != owner && !slices.Contains(wire.PeerIDs(ad.Serves), owner):
+	case len(ad.Serves) > 0 && worker != owner && !slices.ContainsFunc(ad.Serves, func(id []byte) bool { return peer.ID(id) == owner }):
 		return "it serves only certain nodes"
 	case q.needs.Runtime == Native && ad.Sandbox == "none" && !slices.Contains(ad.Runtimes, Native):
 		return "it has no sandbox for native commands"

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/peergrid/peergrid/discovery/expr"
 	"github.com/peergrid/peergrid/discovery/ontology"
 	"github.com/peergrid/peergrid/internal/wire"
@@ -72,13 +74,16 @@ func NeedsOf(spec *job.Spec) *wire.Needs {
 // maxClauses bounds a requirement's, and the shares that a request names.
 const maxClauses = 64
 
+// maxNeeds has room for all that a request may hold.
+const maxNeeds = 2 * ontology.MaxExtension
+
 // Compile prepares a query. Its errors are fit for the user who wrote the expressions.
 // Needs with a runtime are a job's; the others only look.
 func Compile(needs *wire.Needs) (*Query, error) {
 	if needs == nil {
 		needs = new(wire.Needs)
 	}
-	if len(needs.Shares) > maxClauses || len(needs.Program) > expr.MaxText || len(needs.Qos)+len(needs.Runtime) > expr.MaxText {
+	if len(needs.Shares) > maxClauses || len(needs.Program) > expr.MaxText || len(needs.Qos)+len(needs.Runtime)+len(needs.Os)+len(needs.Arch) > expr.MaxText {
 		return nil, fmt.Errorf("a request has at most %d shares, and names of %d bytes", maxClauses, expr.MaxText)
 	}
 	q := &Query{needs: needs}
@@ -87,6 +92,9 @@ func Compile(needs *wire.Needs) (*Query, error) {
 		if err := q.addExpressions(); err != nil {
 			return nil, err
 		}
+	}
+	if proto.Size(needs) > maxNeeds {
+		return nil, fmt.Errorf("a request has at most %s", job.Size(maxNeeds))
 	}
 	for _, cl := range q.clauses {
 		if b := bucket(cl.atom); b != "" && !slices.Contains(q.buckets, b) {
@@ -272,21 +280,17 @@ func (q *Query) Degree(c Candidate) (worst ontology.Degree) {
 
 func (cl *clause) asksClass() bool { return cl.atom != nil && cl.atom.Op == expr.IsA && !cl.atom.Not }
 
-// Queries compiles each distinct request once. The zero value is ready; it is not for concurrent use.
-type Queries struct{ known map[string]*Query }
-
-// Compile is Compile with a memory.
-func (qs *Queries) Compile(needs *wire.Needs) (*Query, error) {
-	key := string(wire.Marshal(needs))
-	if q := qs.known[key]; q != nil {
-		return q, nil
+// Cost bounds the steps that the query takes for one node.
+func (q *Query) Cost() (steps float64) {
+	for _, cl := range q.clauses {
+		if steps++; cl.Expr != nil {
+			steps += cl.Expr.Cost
+		}
 	}
-	if qs.known == nil || len(qs.known) > 4096 {
-		qs.known = map[string]*Query{}
+	if q.rank != nil {
+		steps += q.rank.Cost
 	}
-	q, err := Compile(needs)
-	qs.known[key] = q
-	return q, err
+	return steps
 }
 
 // And joins two conditions, either of which may be empty.

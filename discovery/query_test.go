@@ -160,13 +160,13 @@ func TestBucketsNeverExcludeAMatch(t *testing.T) {
 			}
 		}
 		for _, needs := range all {
-			if q := compiled(t, needs); q.Match(Candidate{Ad: ad}) && !q.MayMatch(Buckets(ad)) {
+			if q := compiled(t, needs); q.Match(Candidate{Ad: ad}) && !q.mayMatch(Buckets(ad)) {
 				t.Fatalf("%v matches %v, and is not in %v", ad, needs, q.Buckets())
 			}
 		}
 	})
 	q := compiled(t, &wire.Needs{Require: `cpus >= 20 && memory > 5*GiB && os == "linux"`})
-	if want := []string{"cpus>=16", "memory>=4G", "os=linux"}; !slices.Equal(q.Buckets(), want) || q.MayMatch(Buckets(sampleAd())) {
+	if want := []string{"cpus>=16", "memory>=4G", "os=linux"}; !slices.Equal(q.Buckets(), want) || q.mayMatch(Buckets(sampleAd())) {
 		t.Errorf("got %v, want %v, which exclude the sample", q.Buckets(), want)
 	}
 }

@@ -24,7 +24,7 @@ var (
 	}
 	afterwards = map[string]string{"or more": ">=", "or less": "<=", "or fewer": "<="}
 	fillers    = []string{"a", "an", "the", "and", "with", "of", "on", "for", "running", "has", "have", "that", "any", "i", "need", "want", "installed", "node", "nodes", "machine", "machines", "space", "x", "&"}
-	states     = map[string]string{"idle": "available", "available": "available", "busy": "busy", "paused": "paused", "overloaded": "overloaded", "failed": "failed"}
+	states     = map[string]string{"idle": "available", "available": "available", "busy": "busy", "paused": "paused", "drained": "drained", "overloaded": "overloaded", "failed": "failed"}
 )
 
 // Understand turns plain words, such as "8 cores, 16 GB, linux", into an expression, and lists those that it made nothing of.

@@ -44,7 +44,7 @@ func parseAnnounce(text string, port uint16) (ma.Multiaddr, error) {
 	} else {
 		port = uint16(n)
 	}
-	if ip, err := netip.ParseAddr(host); err == nil && !ip.IsUnspecified() {
+	if ip, err := netip.ParseAddr(host); err == nil && !ip.Unmap().WithZone("").IsUnspecified() {
 		return tcpAddr(ip, port), nil
 	} else if err == nil || len(host) > 253 || !hostName.MatchString(host) {
 		return nil, bad

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,12 +25,16 @@ const (
 	KeptShelf = "kept/"
 	// MaxHashes bounds the hashes in one grant.
 	MaxHashes = 20_000
+	maxGrant  = 40 * MaxHashes
 	// A piece has at most maxSpans, and moves through buffers of blockSize. A blob that fits in one is small.
 	maxSpans, blockSize = 2000, 128 << 10
 )
 
 // ErrNotServed means that the holder answered, and will not send the files.
 var ErrNotServed = errors.New("the files were refused")
+
+// ErrTransfer means that several tries in a row brought next to nothing from the holder.
+var ErrTransfer = errors.New("transfer failed")
 
 // Shelf is a shelf as transfers use it.
 type Shelf struct {
@@ -78,9 +83,12 @@ type permit struct {
 var errNoGrant = errors.New("no valid grant for them")
 
 func openGrant(signed *wire.Signed, bearer peer.ID) (*permit, error) {
+	if len(signed.GetPayload()) > maxGrant {
+		return nil, errNoGrant
+	}
 	var grant wire.Grant
 	signer, err := signed.Open(&grant)
-	if err != nil || peer.ID(grant.Peer) != bearer {
+	if err != nil || peer.ID(grant.Peer) != bearer || len(grant.Hashes) > MaxHashes {
 		return nil, errNoGrant
 	}
 	p := &permit{signer: signer, shelf: grant.Shelf, expires: time.Unix(grant.ExpiresUnix, 0)}
@@ -115,6 +123,9 @@ func (h *Host) granted(p *permit) (Shelf, error) {
 func (h *Host) Fetch(ctx context.Context, origin *wire.Contact, grant *wire.Signed, blobs []*wire.Blob, shelf Shelf) error {
 	if blobs = shelf.Missing(blobs); len(blobs) == 0 {
 		return nil
+	}
+	if slices.ContainsFunc(blobs, func(b *wire.Blob) bool { return b.Size <= 0 }) {
+		return store.ErrCorrupt // An empty blob is carried.
 	}
 	p, err := openGrant(grant, h.ID())
 	if err != nil {

@@ -183,7 +183,7 @@ func (l *lane) get(piece []*want) error {
 		case errors.Is(err, ErrNotServed):
 			return err
 		case failures == resumes || !Sleep(l.ctx, time.Duration(failures)*time.Second):
-			return fmt.Errorf("transfer failed: %w", err)
+			return fmt.Errorf("%w: %w", ErrTransfer, err)
 		default:
 			failures++
 		}

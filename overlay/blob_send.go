@@ -14,6 +14,9 @@ import (
 // frameSize is the most that fits in one Noise message, after its tag and yamux's header. A byte more would cost a second one.
 const frameSize = 65535 - 16 - 12
 
+// hashSize is what each hash takes in a permit.
+const hashSize = 96
+
 // ServeBlobs sends blobs to peers that show a grant. Find returns the shelf that a grant names.
 func (h *Host) ServeBlobs(find func(name string) (Shelf, bool)) {
 	h.shelves = find
@@ -25,6 +28,11 @@ func (h *Host) ServeBlobs(find func(name string) (Shelf, bool)) {
 		d := &sender{stream: s}
 		d.out = bufio.NewWriterSize(d, 2*frameSize)
 		p, err := openGrant(ask.Grant, s.Peer)
+		kept := tab{allowance: s.in.allowance}
+		defer kept.close()
+		if err == nil {
+			err = kept.hold(hashSize * len(p.hashes))
+		}
 		for d.permit = p; err == nil; {
 			if err = d.serve(ask); err == nil {
 				err = d.next(ask)

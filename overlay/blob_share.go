@@ -123,7 +123,7 @@ func (c *crowd) referrals(s *spread, asker peer.ID, useless func(peer.ID) bool) 
 // extra copies show whose fault that is. More go only while the origin has bandwidth to spare.
 func (c *crowd) worthWaiting(s *spread, copies int) bool {
 	c.countLocked(0)
-	spare := max(c.last, c.bytes) < c.peak/2
+	spare := max(c.last, c.bytes) < max(c.peak/2, leastKeptRate)
 	return copies > 0 && (time.Since(s.copied) < copyPause || c.extras >= maxExtras && !spare)
 }
 

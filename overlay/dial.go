@@ -21,6 +21,8 @@ import (
 const (
 	addrLife  = 2 * time.Minute
 	maxRelays = 4
+	// MaxID bounds the bytes of a node's id.
+	MaxID = 64
 	// dialStep is the head start of one kind of path over the next.
 	dialStep = 200 * time.Millisecond
 )
@@ -48,8 +50,13 @@ func (h *Host) publishedAddrs([]ma.Multiaddr) []ma.Multiaddr {
 	return addrs
 }
 
+// circuit is nil if no node can have the id.
 func circuit(relay peer.ID) ma.Multiaddr {
-	return ma.StringCast("/p2p/" + relay.String() + "/p2p-circuit")
+	if len(relay) > MaxID {
+		return nil
+	}
+	a, _ := ma.NewMultiaddr("/p2p/" + relay.String() + "/p2p-circuit")
+	return a
 }
 
 func relayOf(a ma.Multiaddr) peer.ID {
@@ -64,17 +71,10 @@ func (h *Host) Connect(ctx context.Context, c *wire.Contact) error {
 	if p == h.ID() || h.Connected(p) {
 		return nil
 	}
-	store := h.p2p.Peerstore()
-	store.AddAddrs(p, withQUIC(h.place.usable(c)), addrLife)
-	for _, relay := range c.Relays[:min(len(c.Relays), maxRelays)] {
-		if _, err := peer.IDFromBytes(relay.Id); err == nil && relay.Peer() != h.ID() {
-			store.AddAddrs(relay.Peer(), withQUIC(h.place.usable(relay)), addrLife)
-			store.AddAddr(p, circuit(relay.Peer()), addrLife)
-			h.swarm().Backoff().Clear(relay.Peer())
-		}
+	if len(p) > MaxID {
+		return errors.New("no node has such an id")
 	}
-	// Callers pace their own attempts. libp2p's back-off would grow to minutes.
-	h.swarm().Backoff().Clear(p)
+	h.learnAddresses(c)
 	err := h.dial(ctx, p)
 	// A peer whose clock is over an hour behind rejects this node's TLS certificate, and only after the dial has succeeded.
 	if rejected, ok := errors.AsType[*quic.TransportError](err); ok && rejected.ErrorCode.IsCryptoError() {
@@ -82,6 +82,20 @@ func (h *Host) Connect(ctx context.Context, c *wire.Contact) error {
 		err = h.dial(ctx, p)
 	}
 	return err
+}
+
+// learnAddresses gives libp2p the ways to a peer. It clears libp2p's back-off, which would grow to minutes: callers pace their own attempts.
+func (h *Host) learnAddresses(c *wire.Contact) {
+	store := h.p2p.Peerstore()
+	store.AddAddrs(c.Peer(), withQUIC(h.place.usable(c)), addrLife)
+	h.swarm().Backoff().Clear(c.Peer())
+	for _, relay := range c.Relays[:min(len(c.Relays), maxRelays)] {
+		if via := circuit(relay.Peer()); via != nil && relay.Peer() != h.ID() {
+			store.AddAddrs(relay.Peer(), withQUIC(h.place.usable(relay)), addrLife)
+			store.AddAddr(c.Peer(), via, addrLife)
+			h.swarm().Backoff().Clear(relay.Peer())
+		}
+	}
 }
 
 func (h *Host) dial(ctx context.Context, p peer.ID) error {
@@ -92,6 +106,12 @@ func (h *Host) dial(ctx context.Context, p peer.ID) error {
 	}
 	return h.members.await(ctx, p, verdict)
 }
+
+// LongestBackoff is how seldom a peer that stays away is tried.
+const LongestBackoff = 5 * time.Minute
+
+// Backoff is how long to leave alone a peer that has been away for the given time.
+func Backoff(away, least time.Duration) time.Duration { return min(max(away/4, least), LongestBackoff) }
 
 // Connected reports whether there is a connection to a member.
 func (h *Host) Connected(p peer.ID) bool {

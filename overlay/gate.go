@@ -19,7 +19,12 @@ const (
 	maxPerAddress     = 1024
 	connectsPerSecond = 200
 	maxStreamsPerPeer = 1024
+	// A peer needs one stream for a hello or the DHT, whose messages no allowance covers.
+	fewStreams = 8
 )
+
+// DHTProtocol is that of the network's own Kademlia.
+const DHTProtocol = "/peergrid/kad/1.0.0"
 
 // resources is where the network is private. libp2p reports every stream's protocol to the resource manager
 // before a byte of it is served, in either direction, so one check covers identify, relay, DHT and pubsub too.
@@ -30,9 +35,10 @@ type resources struct {
 
 func newResources(m *members) (network.ResourceManager, error) {
 	limits := rcmgr.PartialLimitConfig{
-		System:      rcmgr.ResourceLimits{ConnsInbound: maxConnections},
-		Transient:   rcmgr.ResourceLimits{ConnsInbound: 512, StreamsInbound: 4096},
-		PeerDefault: rcmgr.ResourceLimits{Conns: 16, StreamsInbound: maxStreamsPerPeer},
+		System:       rcmgr.ResourceLimits{ConnsInbound: maxConnections},
+		Transient:    rcmgr.ResourceLimits{ConnsInbound: 2 * maxPerAddress, StreamsInbound: 4 * maxStreamsPerPeer},
+		PeerDefault:  rcmgr.ResourceLimits{Conns: 16, StreamsInbound: maxStreamsPerPeer},
+		ProtocolPeer: map[protocol.ID]rcmgr.ResourceLimits{helloProtocol: {StreamsInbound: fewStreams}, DHTProtocol: {StreamsInbound: fewStreams}},
 	}.Build(rcmgr.InfiniteLimits)
 	perAddress := rate.Limit{RPS: connectsPerSecond, Burst: maxPerAddress}
 	inner, err := rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits), rcmgr.WithMetricsDisabled(),

@@ -8,6 +8,7 @@ import (
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 )
 
 // MaxGossip bounds a gossiped message.
@@ -25,11 +26,24 @@ func (h *Host) startGossip() (err error) {
 	}
 	// With the default queues of 32, bursts are dropped without a word.
 	h.pubsub, err = pubsub.NewGossipSub(h.ctx, h.p2p, pubsub.WithGossipSubParams(params), pubsub.WithFloodPublish(true),
-		pubsub.WithValidateQueueSize(512), pubsub.WithPeerOutboundQueueSize(512), pubsub.WithValidateWorkers(1),
+		pubsub.WithValidateQueueSize(512), pubsub.WithPeerOutboundQueueSize(512), pubsub.WithValidateWorkers(1), pubsub.WithAppSpecificRpcInspector(h.paceGossip),
 		pubsub.WithMaxMessageSize(2*MaxGossip), pubsub.WithPeerScore(scoring, &pubsub.PeerScoreThresholds{
 			GossipThreshold: -1, PublishThreshold: -ignoredAfter * ignoredAfter, GraylistThreshold: -ignoredAfter * ignoredAfter,
 		}))
 	return err
+}
+
+// paceGossip drops what a neighbour sends beyond its allowance, before that fills the queue that all share.
+func (h *Host) paceGossip(from peer.ID, rpc *pubsub.RPC) error {
+	topics := 0
+	for _, s := range rpc.Subscriptions {
+		topics += 1 + len(s.GetTopicid())/256
+	}
+	a, now := h.allowanceOf(from), time.Now()
+	if a == nil || !a.topics.AllowN(now, topics) || !a.gossip.AllowN(now, proto.Size(&rpc.RPC)+leastGossip*len(rpc.Publish)) {
+		return errors.New("too much gossip")
+	}
+	return nil
 }
 
 // Hearing is what a node makes of a gossiped message.

@@ -23,6 +23,8 @@ const (
 	helloTimeout  = 10 * time.Second
 	// maxHello bounds what a stranger can make a node read.
 	maxHello = 64 << 10
+	// A member's further hellos each count as so many calls, since a certificate has many signatures.
+	helloCalls = 10
 
 	// generation is raised when the peer protocols gain something, and oldestGeneration when they lose something.
 	generation, oldestGeneration = 1, 1
@@ -89,7 +91,7 @@ func (h *Host) sayHello(conn network.Conn) {
 	rtt := time.Since(sent)
 	var lineage admission.Lineage
 	if err == nil {
-		h.learnQuietly(p, answer.Roll)
+		h.hearRoll(p, answer.Roll)
 		lineage, err = h.checkAnswer(p, answer)
 	}
 	if err != nil {
@@ -124,7 +126,7 @@ func exchangeHello(ctx context.Context, conn network.Conn, mine, answer *wire.He
 	if err := writeMessage(lazy, mine); err != nil {
 		return err
 	}
-	return newReader(lazy).message(answer, maxRequest)
+	return newReader(lazy, nil).message(answer, maxRequest)
 }
 
 func (h *Host) checkAnswer(p peer.ID, answer *wire.Hello) (admission.Lineage, error) {
@@ -174,13 +176,13 @@ func (h *Host) answerHello(s network.Stream) {
 	conn := s.Conn()
 	_ = s.SetDeadline(time.Now().Add(helloTimeout)) // Both transports support deadlines.
 	hello := new(wire.Hello)
-	if newReader(s).message(hello, maxHello) != nil {
+	if h.Pace(h.ctx, conn.RemotePeer(), helloCalls) != nil || newReader(s, nil).message(hello, maxHello) != nil {
 		return
 	}
 	answer, lineage, err := h.welcome(conn, hello)
 	if err != nil {
 		answer = &wire.Hello{Refusal: err.Error()}
-		if revoked := (*admission.RevokedError)(nil); errors.As(err, &revoked) {
+		if revoked, ok := errors.AsType[*admission.RevokedError](err); ok {
 			answer.Roll = &wire.Roll{Revocations: []*wire.Signed{revoked.Proof}}
 		}
 		h.members.decide(conn.RemotePeer(), verdict{err: err})
@@ -257,7 +259,7 @@ func (h *Host) Join(ctx context.Context, token *admission.Token) error {
 	}
 	for range token.Seeds {
 		err := <-results
-		if refused := (*RefusedError)(nil); err == nil || errors.As(err, &refused) {
+		if _, refused := errors.AsType[*RefusedError](err); err == nil || refused {
 			return err
 		}
 	}

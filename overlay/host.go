@@ -185,7 +185,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 // Handle serves a protocol to members, and to the node itself. The stream is closed when serve returns.
 func (h *Host) Handle(id protocol.ID, serve func(*Stream)) {
 	closing := func(s *Stream) {
-		defer s.raw.Close()
+		defer s.close()
 		serve(s)
 	}
 	h.handlers.Store(id, closing)

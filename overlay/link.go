@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ const (
 	punchBeats = 300
 
 	// maxBacklog bounds what waits to be sent to a peer that does not read.
-	maxBacklog = 4 * MaxMessage
+	maxBacklog = maxHeld
 )
 
 // Why a link ended, besides a broken stream.
@@ -47,7 +48,6 @@ type Link struct {
 	Peer peer.ID
 
 	stream *Stream
-	in     *reader
 	ctx    context.Context
 	fail   context.CancelCauseFunc
 	// quiet counts the beats for which the reader has been waiting.
@@ -57,14 +57,16 @@ type Link struct {
 	// verdict explains the error that closing a dead connection causes.
 	verdict atomic.Pointer[error]
 
-	mu    sync.Mutex
-	queue []byte
+	mu sync.Mutex
+	// queue has small messages run together, so that they cost one write. Its bytes are queued.
+	queue  [][]byte
+	queued int
 }
 
 // Link turns the stream into a link. Call Recv until it fails, then Close.
 func (s *Stream) Link() *Link {
 	l := &Link{Peer: s.Peer, stream: s, wake: make(chan struct{}, 1)}
-	l.in = newReader(listener{l, s.in})
+	s.in.Reader = bufio.NewReader(listener{l, s.in.Reader})
 	l.ctx, l.fail = context.WithCancelCause(s.host.ctx)
 	context.AfterFunc(l.ctx, s.reset)
 	go l.write()
@@ -96,13 +98,14 @@ func (l *Link) enqueue(data []byte) {
 	defer l.mu.Unlock()
 	switch {
 	case l.ctx.Err() != nil:
-	case len(l.queue) > maxBacklog:
+	case l.queued > maxBacklog:
 		l.fail(errors.New("the peer does not read"))
-	case l.queue == nil:
-		l.queue = data
+	case len(l.queue) > 0 && len(l.queue[len(l.queue)-1])+len(data) <= frameSize:
+		l.queue[len(l.queue)-1] = append(l.queue[len(l.queue)-1], data...)
 	default:
-		l.queue = append(l.queue, data...)
+		l.queue = append(l.queue, data)
 	}
+	l.queued += len(data)
 	Signal(l.wake)
 }
 
@@ -114,12 +117,13 @@ func (l *Link) write() {
 		case <-l.wake:
 		}
 		l.mu.Lock()
-		data := l.queue
-		l.queue = nil
+		queue := l.queue
+		l.queue, l.queued = nil, 0
 		l.mu.Unlock()
-		if len(data) > 0 {
+		for _, data := range queue {
 			if _, err := l.stream.raw.Write(data); err != nil {
 				l.fail(err)
+				return
 			}
 		}
 	}
@@ -128,12 +132,12 @@ func (l *Link) write() {
 // Recv reads the next message into m.
 func (l *Link) Recv(m proto.Message) error {
 	for {
-		data, err := l.in.next(MaxMessage)
+		data, err := l.stream.in.next(MaxMessage)
 		if err == nil && len(data) == 0 {
 			continue // A heartbeat.
 		}
 		if err == nil {
-			err = proto.Unmarshal(data, m)
+			err = l.stream.in.decode(data, m)
 		}
 		if err != nil {
 			if why := l.verdict.Load(); why != nil {
@@ -145,6 +149,9 @@ func (l *Link) Recv(m proto.Message) error {
 		return nil
 	}
 }
+
+// Context ends with the link.
+func (l *Link) Context() context.Context { return l.ctx }
 
 // Close ends the link at once. What is queued may be lost.
 func (l *Link) Close() { l.fail(net.ErrClosed) }

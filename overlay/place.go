@@ -150,7 +150,7 @@ func (p *place) contact() *wire.Contact {
 	switch {
 	case yes && no:
 		c.Reach = wire.Reach_REACH_PARTIAL
-	case yes:
+	case yes || p.cfg.Simulated != nil: // A simulated network has no NAT, and no TCP to probe with.
 		c.Reach = wire.Reach_REACH_OPEN
 	case no:
 		c.Reach = wire.Reach_REACH_CLOSED

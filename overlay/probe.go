@@ -74,6 +74,7 @@ func (h *Host) probe(id peer.ID, pending *probe, port uint32) {
 	before, answer := p.accepted.Load(), new(wire.Probed)
 	s, err := h.Open(ctx, &wire.Contact{Id: []byte(id)}, probeProtocol)
 	if err == nil {
+		defer s.close()
 		err = s.exchange(ctx, &wire.Probe{Port: port}, answer)
 	}
 	p.mu.Lock()

@@ -1,10 +1,7 @@
 package overlay
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -22,11 +19,9 @@ import (
 
 const (
 	// MaxMessage bounds a reply, and a message on a link.
-	MaxMessage = 64 << 20
-	maxRequest = 4 << 20
-	// callsPerSecond bounds the calls served for one peer. Those beyond it wait.
-	callsPerSecond = 500
-	callTimeout    = 30 * time.Second
+	MaxMessage  = 64 << 20
+	maxRequest  = 4 << 20
+	callTimeout = 30 * time.Second
 )
 
 // Stream is a stream to a member, or from the node to itself.
@@ -52,7 +47,8 @@ type pipe struct{ net.Conn }
 func (p pipe) Reset() error { return p.Close() }
 
 func newStream(h *Host, s network.Stream) *Stream {
-	return &Stream{s.Conn().RemotePeer(), h, s, newReader(s), s.Conn(), s.Stat().Direction == network.DirOutbound}
+	p := s.Conn().RemotePeer()
+	return &Stream{p, h, s, newReader(s, h.allowanceOf(p)), s.Conn(), s.Stat().Direction == network.DirOutbound}
 }
 
 // Open opens a stream, connecting first if need be.
@@ -63,8 +59,8 @@ func (h *Host) Open(ctx context.Context, to *wire.Contact, id protocol.ID) (*Str
 			return nil, fmt.Errorf("%s is not served", id)
 		}
 		near, far := net.Pipe()
-		go serve.(func(*Stream))(&Stream{Peer: h.ID(), host: h, raw: pipe{far}, in: newReader(far)})
-		return &Stream{Peer: h.ID(), host: h, raw: pipe{near}, in: newReader(near), dialed: true}, nil
+		go serve.(func(*Stream))(&Stream{Peer: h.ID(), host: h, raw: pipe{far}, in: newReader(far, nil)})
+		return &Stream{Peer: h.ID(), host: h, raw: pipe{near}, in: newReader(near, nil), dialed: true}, nil
 	}
 	if err := h.Connect(ctx, to); err != nil {
 		return nil, err
@@ -76,7 +72,17 @@ func (h *Host) Open(ctx context.Context, to *wire.Contact, id protocol.ID) (*Str
 	return newStream(h, s), nil
 }
 
-func (s *Stream) reset() { _ = s.raw.Reset() }
+// reset ends the stream at once. A handler may still have a message of it, so what that takes is freed when it returns.
+func (s *Stream) reset() {
+	if _ = s.raw.Reset(); s.dialed {
+		s.in.close()
+	}
+}
+
+func (s *Stream) close() {
+	_ = s.raw.Close()
+	s.in.close()
+}
 
 // upgradable reports whether the stream goes through a relay although there is now a direct connection.
 func (s *Stream) upgradable() bool {
@@ -86,17 +92,18 @@ func (s *Stream) upgradable() bool {
 // request reads the message that opens a call, at the pace allowed to the peer.
 func (s *Stream) request(m proto.Message) error {
 	_ = s.raw.SetDeadline(time.Now().Add(callTimeout))
-	if v := s.host.members.get(s.Peer); v != nil {
-		if err := v.calls.Wait(s.host.ctx); err != nil {
-			return err
-		}
+	err := s.host.Pace(s.host.ctx, s.Peer, 1)
+	if err == nil {
+		err = s.in.message(m, maxRequest)
 	}
-	return s.in.message(m, maxRequest)
+	if err != nil {
+		s.reset() // Closing would leave the caller waiting to write the rest.
+	}
+	return err
 }
 
-// exchange sends one message, reads one, and closes the stream.
+// exchange sends one message and reads one.
 func (s *Stream) exchange(ctx context.Context, ask, answer proto.Message) error {
-	defer s.raw.Close()
 	defer context.AfterFunc(ctx, s.reset)()
 	err := writeMessage(s.raw, ask)
 	if err == nil {
@@ -110,10 +117,14 @@ func (s *Stream) exchange(ctx context.Context, ask, answer proto.Message) error 
 
 // Call asks a member something that it serves with Serve.
 func (h *Host) Call(ctx context.Context, to *wire.Contact, id protocol.ID, ask, answer proto.Message) error {
+	if size := proto.Size(ask); size > maxRequest {
+		return fmt.Errorf("a call of %d bytes is over the limit of %d", size, maxRequest)
+	}
 	s, err := h.Open(ctx, to, id)
 	if err != nil {
 		return err
 	}
+	defer s.close()
 	var reply wire.Reply
 	if err := s.exchange(ctx, ask, &reply); err != nil {
 		return err
@@ -121,7 +132,7 @@ func (h *Host) Call(ctx context.Context, to *wire.Contact, id protocol.ID, ask, 
 	if reply.Error != "" {
 		return &RefusedError{reply.Error}
 	}
-	return proto.Unmarshal(reply.Payload, answer)
+	return s.in.decode(reply.Payload, answer)
 }
 
 // Serve answers calls.
@@ -142,44 +153,10 @@ func Serve[Ask any, PAsk interface {
 		} else {
 			reply.Payload = wire.Marshal(m)
 		}
+		// A caller that does not read its replies must not pile them up.
+		if err := s.in.hold(2 * len(reply.Payload)); err != nil {
+			reply.Payload, reply.Error = nil, err.Error()
+		}
 		_ = writeMessage(s.raw, &reply) // The caller notices.
 	})
-}
-
-// A message is framed by its length as a varint.
-
-func frame(m proto.Message) []byte {
-	data := wire.Marshal(m)
-	return append(binary.AppendUvarint(make([]byte, 0, len(data)+binary.MaxVarintLen32), uint64(len(data))), data...)
-}
-
-func writeMessage(w io.Writer, m proto.Message) error {
-	_, err := w.Write(frame(m))
-	return err
-}
-
-type reader struct{ *bufio.Reader }
-
-func newReader(r io.Reader) *reader { return &reader{bufio.NewReader(r)} }
-
-// next reads a frame. Memory grows as bytes arrive, not as the peer claims.
-func (r *reader) next(limit uint64) ([]byte, error) {
-	size, err := binary.ReadUvarint(r)
-	if err != nil || size == 0 {
-		return nil, err
-	}
-	if size > limit {
-		return nil, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
-	}
-	data := bytes.NewBuffer(make([]byte, 0, min(size, 256<<10)+bytes.MinRead))
-	_, err = io.CopyN(data, r, int64(size))
-	return data.Bytes(), err
-}
-
-func (r *reader) message(m proto.Message, limit uint64) error {
-	data, err := r.next(limit)
-	if err != nil {
-		return err
-	}
-	return proto.Unmarshal(data, m)
 }

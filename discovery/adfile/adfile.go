@@ -152,7 +152,9 @@ func (f *file) translate(object map[string]any) map[string]any {
 					continue
 				}
 			}
-			ad[t.To] = n * float64(t.Unit)
+			if ad[t.To] = n * float64(t.Unit); !finite(n * float64(t.Unit)) {
+				ad[t.To] = "out of range"
+			}
 		default:
 			ad[t.To] = value
 		}
@@ -212,7 +214,7 @@ func (f *file) convert(name string, kind expr.Kind, value any) (_ any, want stri
 	text, single := asText(value)
 	switch kind {
 	case expr.Number:
-		if n, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && !math.IsNaN(n) && !math.IsInf(n, 0) {
+		if n, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && finite(n) {
 			return n, ""
 		}
 		if !discovery.IsSize(name) {
@@ -243,6 +245,8 @@ func (f *file) convert(name string, kind expr.Kind, value any) (_ any, want stri
 	}
 	return strings.TrimSpace(text), ""
 }
+
+func finite(n float64) bool { return math.Abs(n) <= math.MaxFloat64 }
 
 func asText(value any) (text string, single bool) {
 	switch value := value.(type) {

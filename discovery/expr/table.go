@@ -131,10 +131,16 @@ func (t *Table) numberColumn(name string) *numbers {
 	return c
 }
 
+// maxColumns bounds those that are kept, since a map has one for every key that is asked about.
+const maxColumns = 256
+
 // codedColumn is for text, flags and lists.
 func (t *Table) codedColumn(name string) *coded {
 	if c := t.coded[name]; c != nil {
 		return c
+	}
+	if len(t.coded) >= maxColumns {
+		clear(t.coded)
 	}
 	c := &coded{codes: make([]int32, t.rows), values: []any{nil}}
 	t.coded[name] = c

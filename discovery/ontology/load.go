@@ -27,7 +27,8 @@ var Text string
 // MaxExtension bounds a network's own file, which travels with the requests that use it.
 const MaxExtension = 32 << 10
 
-const maxClasses = 1024
+// maxNames bounds a list, since an alias can repeat it at no cost in bytes.
+const maxClasses, maxNames = 1024, 128
 
 // file is an ontology as it is written.
 type file struct {
@@ -50,6 +51,9 @@ func (n *names) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.ScalarNode {
 		*n = names{node.Value}
 		return nil
+	}
+	if len(node.Content) > maxNames {
+		return fmt.Errorf("line %d: a list has at most %d names", node.Line, maxNames)
 	}
 	return node.Decode((*[]string)(n))
 }

@@ -62,7 +62,7 @@ type Service struct {
 func New(host *overlay.Host, db *store.Store, name string, log *slog.Logger) (*Service, error) {
 	s := &Service{host: host, db: db, name: name, log: log, couriers: map[peer.ID]*courier{}, debts: map[peer.ID]float64{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	overlay.Serve(host, receiptsProtocol, s.countersign)
+	overlay.Serve(host, receiptsProtocol, s.serveReceipts)
 	overlay.Serve(host, debtsProtocol, s.serveDebts)
 	return s, s.Accounts(func(a *wire.Account, earned bool) error {
 		if earned {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
-	"github.com/peergrid/peergrid/node/worker"
 	"github.com/peergrid/peergrid/overlay"
 )
 
@@ -19,8 +19,12 @@ const (
 	// A receipt waits gather for more of the batch, and at least gap passes between two to one worker.
 	gather, gap = 50 * time.Millisecond, time.Second
 	callTimeout = 10 * time.Second
+	// signingCost is what an owner's turn is charged for each account.
+	signingCost = 250 * time.Microsecond
 	// maxAccounts bounds one call, maxContracts an account, and maxName a name in it.
 	maxAccounts, maxContracts, maxName = 256, 8, 256
+	// maxReceipt bounds a signed receipt or contract.
+	maxReceipt = 1 << 10
 )
 
 // courier takes receipts to one worker.
@@ -92,7 +96,7 @@ func (s *Service) deliver(id peer.ID, c *courier) {
 		s.mu.Unlock()
 		if err := s.settle(contact, c, &ask); err != nil {
 			s.log.Debug("receipts wait for their worker", "worker", id, "cause", err)
-			pause = worker.KnockPause(time.Since(reached))
+			pause = overlay.Backoff(time.Since(reached), 2*gap)
 		} else if pause, reached = gap, time.Now(); len(ask.List) == maxAccounts {
 			pause = 0
 		}
@@ -147,7 +151,7 @@ func (s *Service) settle(to *wire.Contact, c *courier, ask *wire.Accounts) error
 func openReceipt(signed *wire.Signed, by, owner, worker peer.ID) (*wire.Receipt, error) {
 	r := new(wire.Receipt)
 	author, err := signed.Open(r)
-	if err == nil && (author != by || peer.ID(r.Owner) != owner || peer.ID(r.Worker) != worker || !wire.ValidJobID(r.Job) ||
+	if err == nil && (proto.Size(signed) > maxReceipt || author != by || peer.ID(r.Owner) != owner || peer.ID(r.Worker) != worker || !wire.ValidJobID(r.Job) ||
 		min(r.Tasks, r.Nanocredits, r.Breaches) < 0 || !(r.CoreSeconds >= 0 && r.CoreSeconds < 1e15)) {
 		err = errors.New("the receipt is not between these two nodes, or has impossible figures")
 	}
@@ -163,9 +167,17 @@ func openAgreed(agreed *wire.Agreed, owner, worker peer.ID) (*wire.Receipt, erro
 	return r, err
 }
 
+func (s *Service) serveReceipts(ctx context.Context, from peer.ID, ask *wire.Accounts) (answer *wire.Accounts, err error) {
+	late := s.host.InTurn(ctx, from, func() time.Duration {
+		answer, err = s.countersign(from, ask)
+		return time.Duration(len(ask.List)) * signingCost
+	})
+	return answer, cmp.Or(late, err)
+}
+
 // countersign is the worker's side. It answers for each account with the latest receipt that it has signed and stored.
 // A receipt never takes back what an earlier one has granted.
-func (s *Service) countersign(_ context.Context, from peer.ID, ask *wire.Accounts) (*wire.Accounts, error) {
+func (s *Service) countersign(from peer.ID, ask *wire.Accounts) (*wire.Accounts, error) {
 	if len(ask.List) > maxAccounts {
 		return nil, errors.New("too many accounts")
 	}
@@ -210,6 +222,6 @@ func (s *Service) ownContracts(contracts, known []*wire.Agreed, r *wire.Receipt)
 		var ours, theirs wire.Contract
 		self, err := agreed.GetByWorker().Open(&ours)
 		owner, err2 := agreed.GetByOwner().Open(&theirs)
-		return err != nil || err2 != nil || self != s.host.ID() || owner != peer.ID(r.Owner) || ours.Job != r.Job || !proto.Equal(&ours, &theirs)
+		return err != nil || err2 != nil || proto.Size(agreed) > 2*maxReceipt || self != s.host.ID() || owner != peer.ID(r.Owner) || ours.Job != r.Job || !proto.Equal(&ours, &theirs)
 	})
 }

@@ -135,5 +135,9 @@ func (m *Member) next(ctx context.Context, last *session, move *wire.Move, cause
 		return route.Moved(last.link.Peer, move)
 	}
 	m.log.Info("lost the super-peer", "event", "grid.lost", "super_peer", last.view.Leader.Name, "cause", cause)
-	return m.announceFailover(last, route.Lost(last.view, errors.Is(cause, overlay.ErrGone)))
+	next := route.Lost(last.view, errors.Is(cause, overlay.ErrGone))
+	if next != nil && next.view != nil && next.link.Peer != last.link.Peer && !m.Shuns(last.link.Peer) {
+		m.log.Info("another super-peer has taken over", "event", "grid.failover", "grid", next.view.Grid, "from", last.view.Leader.Name, "to", next.view.Leader.Name)
+	}
+	return next
 }

@@ -106,6 +106,14 @@ func (m *Member) SetFitness(lends *wire.Resources, onBattery bool) {
 	m.updateCard(func(c *wire.Card) { c.Cpus, c.Memory, c.OnBattery = lends.Cpus, lends.Memory, onBattery })
 }
 
+// SetPin changes whether the node must, may or may not lead. A guest never may.
+func (m *Member) SetPin(pin wire.Pin) {
+	if m.host.Guest(m.host.ID()) {
+		return
+	}
+	m.updateCard(func(c *wire.Card) { c.Pin = pin })
+}
+
 func (m *Member) refreshCard() {
 	m.updateCard(func(c *wire.Card) {
 		c.Contact, c.UptimeSeconds = m.host.Contact(), int64(election.Uptime(time.Since(m.started)).Seconds())
@@ -288,16 +296,28 @@ func (m *Member) Search(ctx context.Context, ask *wire.Search) (*wire.Searched, 
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	for {
-		if super := m.Place().Super; super != nil {
-			attempt, cancel := context.WithTimeout(ctx, 8*time.Second)
-			answer := new(wire.Searched)
-			err := m.host.Call(attempt, super.Contact, superpeer.SearchProtocol, ask, answer)
-			if cancel(); err == nil {
-				return answer, nil
-			}
+		if answer, ok := m.searchOnce(ctx, ask); ok {
+			return answer, nil
 		}
 		if !overlay.Sleep(ctx, retryEvery) {
 			return nil, ErrNoGrid
 		}
 	}
+}
+
+// searchOnce gives up as soon as the link to the super-peer ends, which notices a dead one sooner than the call would.
+func (m *Member) searchOnce(ctx context.Context, ask *wire.Search) (*wire.Searched, bool) {
+	m.mu.Lock()
+	s := m.session
+	if s == nil {
+		m.mu.Unlock()
+		return nil, false
+	}
+	super := s.view.Leader.Contact
+	m.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
+	defer cancel()
+	defer context.AfterFunc(s.link.Context(), cancel)()
+	answer := new(wire.Searched)
+	return answer, m.host.Call(ctx, super, superpeer.SearchProtocol, ask, answer) == nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/node/superpeer"
 	"github.com/peergrid/peergrid/overlay/election"
 )
 
@@ -58,13 +59,13 @@ const maxSuccessors = 8
 
 // OpenView checks the cards in a view, and ranks the successors for itself.
 func OpenView(view *wire.View, from peer.ID) (*View, error) {
-	super, err := wire.OpenCard(view.GetSuper())
-	if err != nil || view.Super.Author() != from {
-		return nil, wire.ErrSignature
+	super, err := superpeer.OpenCard(from, view.GetSuper())
+	if err != nil || len(view.Grid) > superpeer.MaxGridID {
+		return nil, errors.New("the super-peer's view is malformed")
 	}
 	var cards []*wire.Card
 	for _, signed := range view.Candidates[:min(len(view.Candidates), maxSuccessors)] {
-		if card, err := wire.OpenCard(signed); err == nil && card.Site == super.Site {
+		if card, err := superpeer.OpenCard(signed.Author(), signed); err == nil && card.Site == super.Site {
 			cards = append(cards, card)
 		}
 	}

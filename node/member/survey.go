@@ -10,6 +10,7 @@ import (
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/node/superpeer"
+	"github.com/peergrid/peergrid/overlay"
 	"github.com/peergrid/peergrid/overlay/election"
 )
 
@@ -121,8 +122,6 @@ const (
 	// ScoutEvery is how often a super-peer looks for nodes to scout, and ScoutTimeout how long each has to answer.
 	ScoutEvery, ScoutTimeout = 500 * time.Millisecond, 2 * quickDial
 	scoutWidth               = 4
-	// A node is asked less often the longer it has been unaccounted for, and at least once in scoutLongest.
-	scoutLongest = 5 * time.Minute
 )
 
 // Scout has a super-peer look up the nodes that it remembers and that are in no grid that it knows.
@@ -137,14 +136,14 @@ type visit struct {
 // Due picks those of the missing nodes to ask now, and says how long it is until another is due.
 func (s *Scout) Due(now time.Duration, missing []*wire.Contact) (ask []*wire.Contact, wait time.Duration) {
 	before := s.visits
-	s.visits, wait = map[peer.ID]*visit{}, scoutLongest
+	s.visits, wait = map[peer.ID]*visit{}, overlay.LongestBackoff
 	for _, c := range missing {
 		v := before[c.Peer()]
 		if v == nil || !sameContact(c, v.contact) {
 			v = &visit{c, now, now}
 		}
 		if s.visits[c.Peer()] = v; len(ask) < scoutWidth && now >= v.next {
-			ask, v.next = append(ask, c), now+min(max((now-v.first)/4, time.Second), scoutLongest)
+			ask, v.next = append(ask, c), now+overlay.Backoff(now-v.first, time.Second)
 		}
 		wait = min(wait, max(v.next-now, ScoutEvery))
 	}

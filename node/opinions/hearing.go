@@ -22,6 +22,8 @@ const (
 	// An author is heard reportBurst times at once, and then as often as an honest one reports.
 	reportBurst = 8
 	askTimeout  = 10 * time.Second
+	// Asking for the reports counts as so many calls, since the answer is large.
+	reportsCalls = 100
 )
 
 // heard is an author's last report.
@@ -45,13 +47,13 @@ func (s *Service) gossiped(author peer.ID, data []byte) overlay.Hearing {
 // hear takes a report, however it came. Only what no honest node sends or passes on is Invalid.
 func (s *Service) hear(signed *wire.Signed) overlay.Hearing {
 	report := new(wire.Report)
-	if len(signed.GetPayload()) > maxReport {
+	if proto.Size(signed) > maxReport {
 		return overlay.Invalid
 	}
 	author, err := signed.Open(report)
 	badID := func(e *wire.Evidence) bool {
 		_, err := peer.IDFromBytes(e.Subject)
-		return err != nil || len(e.Subject) > maxName
+		return err != nil || len(e.Subject) > overlay.MaxID
 	}
 	if err != nil || len(report.Evidence) > MaxSubjects || slices.ContainsFunc(report.Evidence, badID) {
 		return overlay.Invalid
@@ -103,7 +105,10 @@ func due(noted map[peer.ID]time.Time, id peer.ID, gap time.Duration) bool {
 }
 
 // serveReports gives the reports that this node holds, members' first.
-func (s *Service) serveReports(_ context.Context, from peer.ID, _ *wire.Empty) (*wire.Reports, error) {
+func (s *Service) serveReports(ctx context.Context, from peer.ID, _ *wire.Empty) (*wire.Reports, error) {
+	if err := s.host.Pace(ctx, from, reportsCalls); err != nil {
+		return nil, err
+	}
 	s.hearing.Lock()
 	defer s.hearing.Unlock()
 	if s.host.Guest(from) && !due(s.served, from, askTimeout) {
@@ -111,7 +116,7 @@ func (s *Service) serveReports(_ context.Context, from peer.ID, _ *wire.Empty) (
 	}
 	answer, room := new(wire.Reports), maxReports
 	add := func(signed *wire.Signed) {
-		if size := len(signed.GetPayload()); signed != nil && size <= room {
+		if size := proto.Size(signed); signed != nil && size <= room {
 			answer.Reports, room = append(answer.Reports, signed), room-size
 		}
 	}

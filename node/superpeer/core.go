@@ -6,6 +6,7 @@ package superpeer
 
 import (
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"time"
 
@@ -50,6 +51,11 @@ type Core struct {
 	// roster is nil when the members, their ads or their round trips have changed.
 	roster    *roster
 	unstamped []*member
+	// lapsed are the allocations that have just gone unused.
+	lapsed []pending
+	wasted map[peer.ID]waste
+	// unsigned are the allocations of the round under way.
+	unsigned []unsigned
 	// arrivals numbers the classes.
 	arrivals uint64
 
@@ -95,13 +101,13 @@ type member struct {
 
 // NewCore starts a grid with no members, and names it if need be. The super-peer's own node registers like any other.
 func NewCore(cfg Config, grid string, epoch uint64, card *wire.Signed, random *rand.Rand) (*Core, error) {
-	if grid == "" {
+	if grid == "" || len(grid) > MaxGridID {
 		grid = wire.NewID(random.IntN, gridIDLength)
 	}
 	c := &Core{
 		cfg: cfg, random: random, grid: grid, epoch: epoch,
 		members: map[peer.ID]*member{}, others: map[peer.ID]*otherGrid{}, outbox: map[peer.ID]*wire.FromSuper{},
-		bySite: map[string][]*otherGrid{},
+		bySite: map[string][]*otherGrid{}, wasted: map[peer.ID]waste{},
 	}
 	if cfg.Mapping == nil {
 		c.cfg.Mapping = sched.Default()
@@ -123,16 +129,17 @@ func (c *Core) to(id peer.ID) *wire.FromSuper {
 
 const maxCard = 12 << 10
 
-func openCard(id peer.ID, signed *wire.Signed) (*wire.Card, error) {
-	if signed.Author() != id || len(signed.Payload) > maxCard {
-		return nil, errors.New("not the member's own card")
+// OpenCard checks that a card is a node's own, and small enough to pass on.
+func OpenCard(id peer.ID, signed *wire.Signed) (*wire.Card, error) {
+	if signed.Author() != id || proto.Size(signed) > maxCard {
+		return nil, errors.New("the card is another node's, or too large")
 	}
 	return wire.OpenCard(signed)
 }
 
 // Register starts a member afresh.
 func (c *Core) Register(id peer.ID, signed *wire.Signed) error {
-	card, err := openCard(id, signed)
+	card, err := OpenCard(id, signed)
 	if err != nil {
 		return err
 	}
@@ -164,7 +171,7 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 	}
 	c.summed = false
 	if msg.Card != nil && !proto.Equal(msg.Card, m.signedCard) {
-		card, err := openCard(id, msg.Card)
+		card, err := OpenCard(id, msg.Card)
 		if err != nil || card.Site != m.card.Site {
 			return errors.New("bad card")
 		}
@@ -184,6 +191,11 @@ func (c *Core) Update(id peer.ID, msg *wire.FromMember) error {
 	}
 	if msg.Load != nil {
 		m.setLoad(msg.Load)
+		for _, p := range m.unbook(among(msg.Load.Seen)) {
+			if p.asker != id || m == c.self() { // A member's own word does not clear it.
+				delete(c.wasted, p.asker)
+			}
+		}
 		c.unstamped = append(c.unstamped, m)
 	}
 	if msg.Demand != nil {
@@ -228,12 +240,15 @@ func (c *Core) wakeAfter(t time.Duration) { c.due = min(c.due, t+time.Millisecon
 func (c *Core) tick(now time.Duration) {
 	c.replan, c.due = true, now+discovery.RecordLife
 	for _, m := range c.members {
-		c.summed = !m.unbook(func(p pending) bool { return now > p.expires }) && c.summed
+		c.lapsed = append(c.lapsed, m.unbook(func(p pending) bool { return now > p.expires })...)
 		for _, p := range m.pending {
 			c.wakeAfter(p.expires)
 		}
 	}
-	c.forgetSilent(now)
+	c.summed = c.summed && len(c.lapsed) == 0
+	c.countWaste(now)
+	maps.DeleteFunc(c.wasted, func(_ peer.ID, w waste) bool { return now-w.at > wasteLife })
+	c.forget(func(g *otherGrid) bool { return now-g.heard > 2*discovery.RecordLife })
 	var standby *wire.Card
 	if len(c.view.GetCandidates()) > 0 {
 		standby = c.members[c.view.Candidates[0].Author()].getCard()
@@ -321,4 +336,5 @@ func (c *Core) split() {
 	}
 }
 
-const gridIDLength = 8
+// A grid gets an id of gridIDLength, and MaxGridID bounds one that a peer names.
+const gridIDLength, MaxGridID = 8, 32

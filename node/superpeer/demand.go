@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/sched"
@@ -15,6 +13,13 @@ import (
 
 // MaxClasses bounds one owner's demand.
 const MaxClasses = 1024
+
+// Of a demand, only the first classes count that together take maxSize to compile, and maxSteps to match with one worker.
+// The rest get their turn as those end.
+const maxSize, maxSteps = 16 << 20, 100_000
+
+// maxUnseen is how many offers an owner may leave unread before it gets no more.
+const maxUnseen = 1 << 15
 
 const maxUrgency = 1e12
 
@@ -80,8 +85,21 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 		before[old.Id] = old.progress
 	}
 	m.classes, m.lines = nil, map[lineKey]*line{}
+	unseen := map[uint64]int64{}
+	for _, o := range m.unseen {
+		unseen[o.class] += o.count
+	}
+	size, steps, counted := 0, 0.0, map[*discovery.Query]bool{}
 	for _, raw := range demand.Classes[:min(len(demand.Classes), MaxClasses)] {
-		if next := c.newClass(raw); next != nil {
+		if size > maxSize || steps > maxSteps {
+			break
+		}
+		next := c.newClass(raw)
+		if next == nil || !counted[next.query] {
+			size += discovery.Size(raw.Needs)
+		}
+		if next != nil {
+			steps, counted[next.query] = steps+next.query.Cost(), true
 			if next.progress = before[raw.Id]; next.progress == nil {
 				c.arrivals++
 				next.progress = &progress{arrival: c.arrivals}
@@ -91,19 +109,16 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 				next.line = new(line)
 			}
 			next.owner, m.lines[key] = m, next.line
-			for _, o := range m.unseen {
-				if o.class == raw.Id {
-					next.sent(o.count)
-				}
+			if count := unseen[raw.Id]; count > 0 {
+				next.sent(count)
 			}
 			m.classes = append(m.classes, next)
 		}
 	}
 	if len(demand.Declined) > 0 {
+		declined := among(demand.Declined)
 		for _, worker := range c.members {
-			worker.unbook(func(p pending) bool {
-				return peer.ID(p.booking.Owner) == m.id && slices.Contains(demand.Declined, p.id)
-			})
+			c.lapsed = append(c.lapsed, worker.unbook(func(p pending) bool { return p.asker == m.id && declined(p) })...)
 		}
 	}
 }
@@ -119,7 +134,7 @@ func (cl *class) sent(count int64) {
 func (c *Core) waitingClasses() (classes []*class) {
 	for _, m := range c.listed().members {
 		for _, cl := range m.classes {
-			if cl.Count > 0 {
+			if cl.Count > 0 && len(m.unseen) < maxUnseen {
 				classes = append(classes, cl)
 			}
 		}

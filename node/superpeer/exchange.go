@@ -39,13 +39,13 @@ func (s *Service) serveSeek(_ context.Context, _ peer.ID, ask *wire.Seek) (*wire
 	return s.directions(func(t *term) []*discovery.Summary { return t.Directions(s.now(), ask.Site, MaxDirections) }), nil
 }
 
-func (s *Service) serveExchange(_ context.Context, from peer.ID, ask *wire.Exchange) (*wire.Directions, error) {
+func (s *Service) serveExchange(ctx context.Context, from peer.ID, ask *wire.Exchange) (*wire.Directions, error) {
 	summary, err := discovery.OpenSummary(ask.Summary)
 	if err != nil || ask.Summary.Author() != from {
 		return nil, wire.ErrSignature
 	}
 	// If this grid dissolves into the caller's, the answer must not make the caller do the same.
-	_ = s.with(func(t *term) {
+	_ = s.withFor(ctx, from, 0, func(t *term) {
 		s.hearLocked(t, summary)
 		if t.Resigned {
 			s.flushLocked(t)
@@ -63,7 +63,7 @@ func (s *Service) hearLocked(t *term, summary *discovery.Summary) {
 // hearOf takes summaries at second hand, checking only those that are news.
 func (s *Service) hearOf(t *term, summaries []*wire.Signed) {
 	s.during(t, func() {
-		for _, signed := range summaries[:min(len(summaries), MaxDirections)] {
+		for _, signed := range summaries[:min(len(summaries), PassedOn)] {
 			if t.Stale(signed) {
 				continue
 			}
@@ -201,10 +201,10 @@ func (s *Service) offload(t *term, o *Offload) {
 	s.hearOf(t, []*wire.Signed{answer.Summary})
 }
 
-func (s *Service) serveOffload(_ context.Context, from peer.ID, ask *wire.Offload) (answer *wire.Offloaded, err error) {
-	err = s.with(func(t *term) {
+func (s *Service) serveOffload(ctx context.Context, from peer.ID, ask *wire.Offload) (answer *wire.Offloaded, err error) {
+	err = s.withFor(ctx, from, 0, func(t *term) {
 		s.flushLocked(t)
-		answer = t.TakeIn(s.now(), ask)
+		answer = t.TakeInFrom(s.now(), from, ask)
 	})
 	s.announceOffload(false, from, answer)
 	return answer, err

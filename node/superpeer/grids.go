@@ -1,6 +1,7 @@
 package superpeer
 
 import (
+	"bytes"
 	"cmp"
 	"math/bits"
 	"slices"
@@ -15,6 +16,7 @@ import (
 )
 
 const (
+	// Any member can make up summaries, so when there are maxOthers, those go that have not answered for themselves.
 	maxOthers = 4096
 	// A grid that fails this many calls in a row is left out, until a later summary of it turns up.
 	maxFailures = 2
@@ -103,6 +105,9 @@ func (c *Core) hearOf(now time.Duration, s *discovery.Summary) *otherGrid {
 	switch {
 	case g == nil:
 		id := s.Signed.Author()
+		if len(c.others) >= maxOthers {
+			c.forget(func(g *otherGrid) bool { return !g.alive() || g.met == 0 })
+		}
 		if c.Has(id) || len(c.others) >= maxOthers {
 			return nil
 		}
@@ -136,15 +141,28 @@ func (c *Core) unlist(g *otherGrid) {
 	}
 }
 
-func (c *Core) forgetSilent(now time.Duration) {
+func (c *Core) forget(match func(*otherGrid) bool) {
 	c.known = slices.DeleteFunc(c.known, func(g *otherGrid) bool {
-		if now-g.heard <= 2*discovery.RecordLife {
+		if !match(g) {
 			return false
 		}
 		delete(c.others, g.id)
 		c.unlist(g)
 		return true
 	})
+}
+
+const helpedLately, maxHelpers = 15 * time.Second, 16
+
+// helpers lists the super-peers whose grids have just taken this one's tasks, for the map of the network.
+func (c *Core) helpers(now time.Duration) (ids [][]byte) {
+	for _, g := range c.known {
+		if g.served != nil && now-*g.served < helpedLately && len(ids) < maxHelpers {
+			ids = append(ids, []byte(g.id))
+		}
+	}
+	slices.SortFunc(ids, bytes.Compare)
+	return ids
 }
 
 // Hear takes a summary straight from its super-peer, and dissolves this grid into that one if it should.

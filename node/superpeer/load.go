@@ -12,18 +12,8 @@ import (
 	"github.com/peergrid/peergrid/sched"
 )
 
-const (
-	// pendingLife is how long an owner has to take an allocation to its worker.
-	pendingLife = 4 * time.Second
-	// maxBooked bounds the tasks that a worker's load is taken to show.
-	maxBooked = 4 * wire.MaxCPUs
-)
-
-type pending struct {
-	id      uint64
-	booking *wire.Booking
-	expires time.Duration
-}
+// maxBooked bounds the tasks that a worker's load is taken to show.
+const maxBooked = 4 * wire.MaxCPUs
 
 func sane(n, limit float64) float64 {
 	if !(n > 0) { // Also NaN.
@@ -36,7 +26,7 @@ const maxSeconds = 365 * 24 * 3600
 
 func cores(bookings []*wire.Booking) (n int32) {
 	for _, b := range bookings {
-		n += b.Count * b.Resources.Cpus
+		n = min(n+b.Count*b.Resources.Cpus, 1<<30)
 	}
 	return n
 }
@@ -49,37 +39,26 @@ func (m *member) setLoad(load *wire.Load) {
 		return b.Count <= 0 || !b.Resources.Valid()
 	}
 	m.load = &wire.Load{Running: slices.DeleteFunc(load.Running, bad), Queued: slices.DeleteFunc(load.Queued, bad)}
-	m.load.Reserved = load.Reserved[:min(len(load.Reserved), wire.MaxReservations)]
+	m.load.Reserved = slices.DeleteFunc(load.Reserved[:min(len(load.Reserved), wire.MaxReservations)], func(w *wire.Window) bool {
+		r := w.Resources.Amount()
+		return min(r.CPUs, r.Memory, r.Disk, r.GPUs) < 0
+	})
 	if m.loadAt = nil; len(load.Use) > 0 {
 		m.use, m.useAt = load.Use[:min(len(load.Use), wire.MaxUses)], nil
 	}
 	m.timeline = nil
-	m.unbook(func(p pending) bool { return slices.Contains(load.Seen, p.id) })
-}
-
-// unbook drops the pending allocations that match, and reports whether there were any.
-func (m *member) unbook(match func(pending) bool) bool {
-	before := len(m.pending)
-	if m.pending = slices.DeleteFunc(m.pending, match); len(m.pending) < before {
-		m.timeline = nil
-	}
-	return len(m.pending) < before
 }
 
 // booked counts the cores of all that the worker has or will soon get.
-func (m *member) booked() int32 {
-	n := cores(m.load.GetRunning()) + cores(m.load.GetQueued())
-	for _, p := range m.pending {
-		n += p.booking.Count * p.booking.Resources.Cpus
-	}
-	return n
-}
+func (m *member) booked() int32 { return cores(m.bookings()) }
 
 // bookings lists all that the worker has or will soon get, in order.
 func (m *member) bookings() []*wire.Booking {
 	all := slices.Concat(m.load.GetRunning(), m.load.GetQueued())
 	for _, p := range m.pending {
-		all = append(all, p.booking)
+		if !p.doubted {
+			all = append(all, p.booking)
+		}
 	}
 	return all
 }
@@ -90,6 +69,7 @@ func (c *Core) stamp(now time.Duration) {
 		m.loadAt, m.useAt = cmp.Or(m.loadAt, &now), cmp.Or(m.useAt, &now)
 	}
 	c.unstamped = c.unstamped[:0]
+	c.countWaste(now)
 }
 
 // predict lays out the worker's bookings, or only those that cannot be evicted, and its reservations.

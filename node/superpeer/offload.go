@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/wire"
+	"github.com/peergrid/peergrid/overlay"
 	"github.com/peergrid/peergrid/sched"
 )
 
@@ -23,6 +24,8 @@ const (
 	// A grid that served this one lately is asked even when it looks full, since our own tasks may be what fills it.
 	servedLately = 10 * time.Minute
 	maxAsked     = 8
+	// An answer has an offer for each worker that takes tasks. Only the first maxOffers count.
+	maxOffers = 4096
 	// seekEvery is how often the DHT is asked about a need that no known grid meets.
 	seekEvery = 15 * time.Second
 )
@@ -99,7 +102,7 @@ func (c *Core) pickOffloads(now time.Duration, b *roster) (offloads []*Offload) 
 		var stuck *class
 		for _, cl := range m.classes {
 			switch {
-			case cl.Count <= 0 || len(c.known) == 0 && cl.line.weighedOn == b && len(cl.line.matches) > 0:
+			case cl.Count <= 0 || len(m.unseen) >= maxUnseen || len(c.known) == 0 && cl.line.weighedOn == b && len(cl.line.matches) > 0:
 			case cl.held(now) > 0:
 				c.wakeAfter(cl.overdue)
 			case stuck != nil && stuck.line == cl.line && stuck.Seconds == cl.Seconds:
@@ -186,10 +189,12 @@ func (c *Core) Offloaded(now time.Duration, o *Offload, answer *wire.Offloaded) 
 	if at < 0 || c.members[owner.id] != owner {
 		return
 	}
-	for _, offer := range offers {
+	left := o.Ask.Class.Count
+	for _, offer := range offers[:min(len(offers), maxOffers)] {
 		// The owner and the worker check the signature.
 		var a wire.Allocation
-		if proto.Unmarshal(offer.GetAllocation().GetPayload(), &a) == nil && a.Count > 0 {
+		if proto.Unmarshal(offer.GetAllocation().GetPayload(), &a) == nil && a.Count > 0 && int64(a.Count) <= left && proto.Size(offer) <= 2*maxCard {
+			left -= int64(a.Count)
 			c.offer(now, owner, owner.classes[at], offer, int(a.Count))
 			g.taken += int(a.Count) * int(o.class.Needs.Resources.Cpus)
 		}
@@ -203,28 +208,46 @@ func (c *Core) intakeLeft() int {
 	}
 	left := c.cfg.MaxIntake
 	for _, m := range c.members {
-		left -= int(cores(slices.DeleteFunc(m.bookings(), func(b *wire.Booking) bool { return c.Has(peer.ID(b.Owner)) })))
+		all := m.bookings()
+		for _, p := range m.pending {
+			if p.doubted { // It may yet be used.
+				all = append(all, p.booking)
+			}
+		}
+		left -= int(cores(slices.DeleteFunc(all, func(b *wire.Booking) bool { return c.Has(peer.ID(b.Owner)) })))
 	}
 	return max(0, left)
 }
 
-// TakeIn answers another grid's offload from what this grid's own demand leaves. Call Flush first.
+// TakeIn answers the offload of another super-peer from what this grid's own demand leaves. Call Flush first.
 func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
+	return c.TakeInFrom(now, peer.ID(ask.Owner), ask)
+}
+
+// TakeInFrom answers the offload of another super-peer from what this grid's own demand leaves. Call Flush first.
+func (c *Core) TakeInFrom(now time.Duration, from peer.ID, ask *wire.Offload) *wire.Offloaded {
 	answer := new(wire.Offloaded)
-	if ask.Class != nil && !c.Resigned {
+	if ask.Class != nil && !c.Resigned && len(ask.Owner) <= overlay.MaxID {
 		if cl := c.newClass(ask.Class); cl != nil {
-			cl.Count = min(cl.Count, int64(c.intakeLeft())/int64(cl.Needs.Resources.Cpus))
-			owner, b := peer.ID(ask.Owner), c.board(now)
-			weighed := cl.describe(nil)
-			rtt := time.Duration(sane(ask.RttSeconds, 2) * float64(time.Second))
-			if b.hasRoom(b.timelines, rtt) {
-				weighed.Options = c.options(b, owner, rtt, cl, c.matches(owner, cl))
-			}
-			for _, g := range c.assign(b, b.timelines, []sched.Class{weighed}, []float64{0}) {
-				answer.Offers = append(answer.Offers, c.allocate(now, b, owner, cl, weighed, g, false))
-			}
+			answer.Offers = c.grant(now, from, peer.ID(ask.Owner), time.Duration(sane(ask.RttSeconds, 2)*float64(time.Second)), cl)
 		}
 	}
 	answer.Summary = c.Summary(now).Signed
 	return answer
+}
+
+// grant maps the class of another grid's owner, which is rtt away.
+func (c *Core) grant(now time.Duration, from, owner peer.ID, rtt time.Duration, cl *class) (offers []*wire.Offer) {
+	b := c.board(now)
+	timelines := c.seenBy(from, b, b.timelines)
+	if !b.hasRoom(timelines, rtt) {
+		return nil
+	}
+	cl.Count = min(cl.Count, int64(c.intakeLeft())/int64(cl.Needs.Resources.Cpus))
+	weighed := cl.describe(c.options(b, owner, rtt, cl, c.matches(owner, cl)))
+	for _, g := range c.assign(b, timelines, []sched.Class{weighed}, []float64{0}) {
+		offers = append(offers, c.allocate(now, b, from, owner, cl, weighed, g, false))
+	}
+	c.sign()
+	return offers
 }

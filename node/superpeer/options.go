@@ -11,6 +11,7 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 	"github.com/peergrid/peergrid/job"
 	"github.com/peergrid/peergrid/sched"
+	"github.com/peergrid/peergrid/trust"
 )
 
 const (
@@ -19,12 +20,22 @@ const (
 	horizon = 250 * time.Millisecond
 	// taskOverhead is the least that a task holds a core for.
 	taskOverhead = 0.0005
+	// thrift is the share of a task's time that it is worth to run it one security level lower, so that nodes of a high
+	// level are kept for work that needs them.
+	thrift = 0.1
 	// Assumed transfer speeds in bytes per second, within a grid and between grids.
 	nearBandwidth, farBandwidth = 50e6, 10e6
 )
 
-func listed(ids [][]byte, id peer.ID) bool {
-	return slices.ContainsFunc(ids, func(raw []byte) bool { return peer.ID(raw) == id })
+// among tells the matches that are of the listed workers.
+func (r *roster) among(ids [][]byte) func(discovery.Match) bool {
+	listed := map[peer.ID]bool{}
+	for _, id := range ids {
+		if at, works := r.at[peer.ID(id)]; works {
+			listed[r.workers[at].id] = true
+		}
+	}
+	return func(m discovery.Match) bool { return listed[m.ID] }
 }
 
 // runSeconds is a task's run time at the given speed.
@@ -115,13 +126,12 @@ func alike(a, b *wire.Class) bool {
 
 // matches finds the workers that qualify for a class.
 func (c *Core) matches(owner peer.ID, cl *class) []discovery.Match {
-	return slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust, Observed: cl.Observed}),
-		func(m discovery.Match) bool { return listed(cl.Exclude, m.ID) })
+	return slices.DeleteFunc(c.index.Matches(cl.query, discovery.Asker{Owner: owner, Trust: cl.Trust, Observed: cl.Observed}), c.listed().among(cl.Exclude))
 }
 
 // options says what a class would take on each of its matches. The owner is rtt away.
 func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, matches []discovery.Match) []sched.Option {
-	avoided := func(m discovery.Match) bool { return listed(cl.Avoid, m.ID) }
+	avoided, cached := b.among(cl.Avoid), b.among(cl.Cached)
 	if len(cl.Avoid) > 0 && slices.ContainsFunc(matches, func(m discovery.Match) bool { return !avoided(m) }) {
 		matches = slices.DeleteFunc(slices.Clone(matches), avoided)
 	}
@@ -142,16 +152,19 @@ func (c *Core) options(b *roster, owner peer.ID, rtt time.Duration, cl *class, m
 		at, speed := b.at[m.ID], m.Ad.Speed
 		worker := b.workers[at]
 		if measured := paces[m.ID]; measured > 0 && cl.Seconds > 0 {
-			speed = sane(cl.Seconds, maxSeconds) / measured
+			speed = max(sane(cl.Seconds, maxSeconds)/measured, 1e-6)
 		}
 		trip := rtt + worker.rtt
 		o := sched.Option{Worker: at, Rank: m.Rank, Liking: m.Liking, Horizon: reach(trip)}
-		o.Setup, o.Seconds = cl.cost(trip, linkSpeed(bandwidth, m.Ad.Bandwidth, owners), speed, listed(cl.Cached, m.ID))
+		o.Setup, o.Seconds = cl.cost(trip, linkSpeed(bandwidth, m.Ad.Bandwidth, owners), speed, cached(m))
 		if m.ID == owner {
 			o.Setup, o.Seconds = 0, cl.runSeconds(speed)
 		}
+		// However short tasks claim to be, a worker is booked for no more than its load could show.
+		o.Seconds = max(o.Seconds, o.Horizon*float64(b.capacity[at].CPUs)/maxBooked)
 		o.Risk = o.Seconds * risks[b.uptimeOf[at]]
-		c.spare(cl, m, &o)
+		// What counts here is the level that the worker could have for a trusting owner.
+		o.Risk -= thrift * o.Seconds * float64(trust.Top-trust.LevelOf(1, m.Ad.Sandbox, m.Ad.Guest))
 		options = append(options, o)
 	}
 	return options

@@ -3,6 +3,7 @@ package superpeer
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -11,8 +12,34 @@ import (
 	"github.com/peergrid/peergrid/sched"
 )
 
-// allocate signs a grant, and books it until the worker's load shows it.
-func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, weighed sched.Class, g sched.Grant, evicts bool) *wire.Offer {
+// unsigned is an offer that is yet to get its allocation.
+type unsigned struct {
+	offer      *wire.Offer
+	allocation *wire.Allocation
+}
+
+// Signing is most of the work of a large round, so it is shared out among the cores, signedTogether at a time.
+const signedTogether = 128
+
+func (c *Core) sign() {
+	sign := func(list []unsigned) {
+		for _, u := range list {
+			u.offer.Allocation = c.cfg.Key.Sign(u.allocation)
+		}
+	}
+	var others sync.WaitGroup
+	rest := c.unsigned
+	for ; len(rest) > signedTogether; rest = rest[signedTogether:] {
+		list := rest[:signedTogether]
+		others.Go(func() { sign(list) })
+	}
+	sign(rest)
+	others.Wait()
+	c.unsigned = nil
+}
+
+// allocate makes an offer of a grant, and books it until the worker's load shows it. Call sign before it is sent.
+func (c *Core) allocate(now time.Duration, b *roster, asker, owner peer.ID, cl *class, weighed sched.Class, g sched.Grant, evicts bool) *wire.Offer {
 	worker := b.workers[g.Worker]
 	ad := c.index.Ad(worker.id)
 	option := weighed.Options[slices.IndexFunc(weighed.Options, func(o sched.Option) bool { return o.Worker == g.Worker })]
@@ -24,13 +51,15 @@ func (c *Core) allocate(now time.Duration, b *roster, owner peer.ID, cl *class, 
 		a.Seconds = option.Seconds
 	}
 	booking := &wire.Booking{Resources: a.Resources, Count: a.Count, Seconds: option.Seconds, Owner: a.Owner, Firm: weighed.Firm}
-	worker.pending = append(worker.pending, pending{a.Id, booking, now + pendingLife})
+	worker.pending = append(worker.pending, pending{a.Id, booking, now + pendingLife, asker, c.doubts(asker)})
 	c.wakeAfter(now + pendingLife)
 	c.summed = false
-	for range g.Count {
+	for n := g.Count; n > 0 && !c.doubts(asker); n-- {
 		b.timelines[g.Worker].Book(weighed.Need, option.Seconds)
 	}
-	return &wire.Offer{Class: cl.Id, Allocation: c.cfg.Key.Sign(a), Worker: worker.card.Contact, Name: ad.Name, Speed: ad.Speed}
+	offer := &wire.Offer{Class: cl.Id, Worker: worker.card.Contact, Name: ad.Name, Speed: ad.Speed}
+	c.unsigned = append(c.unsigned, unsigned{offer, a})
+	return offer
 }
 
 func (c *Core) offer(now time.Duration, owner *member, cl *class, offer *wire.Offer, count int) {
@@ -49,13 +78,30 @@ func (c *Core) plan(now time.Duration) []*Offload {
 		return nil
 	}
 	b := c.board(now)
+	if len(c.wasted) > 0 {
+		for _, m := range b.members {
+			if c.doubts(m.id) {
+				c.rounds(now, b, slices.DeleteFunc(slices.Clone(classes), func(cl *class) bool { return cl.owner != m }))
+			}
+		}
+		classes = slices.DeleteFunc(classes, func(cl *class) bool { return c.doubts(cl.owner.id) })
+	}
+	c.rounds(now, b, classes)
+	c.sign()
+	return c.pickOffloads(now, b)
+}
+
+// rounds maps the classes of one doubted owner, or those of all the others.
+func (c *Core) rounds(now time.Duration, b *roster, classes []*class) {
+	if len(classes) == 0 {
+		return
+	}
 	if sure := slices.DeleteFunc(slices.Clone(classes), func(cl *class) bool { return cl.level() < guaranteed }); len(sure) > 0 {
 		// Guaranteed work takes what is free, and only then what best effort holds.
 		c.round(now, b, sure, false)
 		c.round(now, b, sure, true)
 	}
 	c.round(now, b, classes, false)
-	return c.pickOffloads(now, b)
 }
 
 // round maps classes to the workers, and sends the offers. If it is evicting, it counts only firm work as being in the way.
@@ -67,7 +113,7 @@ func (c *Core) round(now time.Duration, b *roster, classes []*class, evicting bo
 			timelines[i] = m.predict(now, b.capacity[i], true)
 		}
 	}
-	if !b.hasRoom(timelines, b.farthest) {
+	if timelines = c.seenBy(classes[0].owner.id, b, timelines); !b.hasRoom(timelines, b.farthest) {
 		return
 	}
 	weighed, owners := make([]sched.Class, len(classes)), map[peer.ID]int{}
@@ -91,7 +137,7 @@ func (c *Core) round(now time.Duration, b *roster, classes []*class, evicting bo
 	}
 	for _, g := range c.assign(b, timelines, weighed, use) {
 		cl := classes[g.Class]
-		c.offer(now, cl.owner, cl, c.allocate(now, b, cl.owner.id, cl, weighed[g.Class], g, evicting), g.Count)
+		c.offer(now, cl.owner, cl, c.allocate(now, b, cl.owner.id, cl.owner.id, cl, weighed[g.Class], g, evicting), g.Count)
 	}
 }
 

@@ -1,7 +1,9 @@
 package superpeer
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,18 +21,27 @@ const (
 	longestWatch, watchEvery, watchPerGrid = 3 * time.Second, 100 * time.Millisecond, 10 * time.Millisecond
 )
 
-func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) (*wire.Searched, error) {
-	query, err := discovery.Compile(ask.Needs)
-	if err != nil {
+func (s *Service) serveSearch(ctx context.Context, from peer.ID, ask *wire.Search) (_ *wire.Searched, err error) {
+	var query *discovery.Query
+	late := s.host.InTurn(ctx, from, func() time.Duration {
+		start := time.Now()
+		query, err = discovery.Compile(ask.Needs)
+		return time.Since(start)
+	})
+	if err = cmp.Or(late, err); err != nil {
 		return nil, err
 	}
 	if ask.After != 0 {
-		s.awaitChange(ctx, query, ask.After)
+		s.awaitChange(ctx, from, query, ask.After)
 	}
 	var current *term
 	var search *Search
 	var answer *wire.Searched
-	err = s.with(func(t *term) {
+	var least time.Duration
+	if ask.WholeNetwork && !ask.Any {
+		least = farCost
+	}
+	err = s.withFor(ctx, from, least, func(t *term) {
 		start := time.Now()
 		if ask.WholeNetwork {
 			current, search = t, t.StartSearch(s.now(), query, ask)
@@ -41,7 +52,7 @@ func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) 
 		answer.MatchMs = float64(time.Since(start)) / float64(time.Millisecond)
 	})
 	switch {
-	case err != nil && !ask.WholeNetwork:
+	case errors.Is(err, errNotSuper) && !ask.WholeNetwork:
 		return &wire.Searched{NotSuper: true, ItsSuper: s.node.Super()}, nil
 	case search != nil:
 		return s.finishSearch(ctx, current, search)
@@ -49,14 +60,14 @@ func (s *Service) serveSearch(ctx context.Context, _ peer.ID, ask *wire.Search) 
 	return answer, err
 }
 
-func (s *Service) awaitChange(ctx context.Context, q *discovery.Query, stamp uint64) {
+func (s *Service) awaitChange(ctx context.Context, from peer.ID, q *discovery.Query, stamp uint64) {
 	ctx, cancel := context.WithTimeout(ctx, longestWatch)
 	defer cancel()
 	var grids time.Duration
 	_ = s.with(func(t *term) { grids = time.Duration(len(t.known)) }) // The search itself tells if there is no term.
 	for same := true; same && overlay.Sleep(ctx, max(watchEvery, grids*watchPerGrid)); {
 		same = false
-		_ = s.with(func(t *term) { same = t.Stamp(s.now(), q) == stamp })
+		_ = s.withFor(ctx, from, 0, func(t *term) { same = t.Stamp(s.now(), q) == stamp })
 	}
 }
 

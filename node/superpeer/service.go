@@ -1,6 +1,7 @@
 package superpeer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -89,6 +90,23 @@ func (s *Service) with(f func(*term)) error {
 		return errNotSuper
 	}
 	return nil
+}
+
+// A member is charged at least newsCost for news of itself, after which all matching is done afresh, and farCost for a
+// search that every grid is asked about.
+const newsCost, farCost = 25 * time.Millisecond, time.Millisecond
+
+// withFor is with for what a peer asks, in that peer's turn. The wait for the lock is not its doing, and is not charged.
+func (s *Service) withFor(ctx context.Context, from peer.ID, least time.Duration, f func(*term)) (err error) {
+	late := s.host.InTurn(ctx, from, func() (took time.Duration) {
+		err = s.with(func(t *term) {
+			start := time.Now()
+			f(t)
+			took = max(time.Since(start), least)
+		})
+		return took
+	})
+	return cmp.Or(late, err)
 }
 
 // during is with for one particular term.
@@ -199,7 +217,7 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 	}
 	var current *term
 	var refused error
-	err := s.with(func(t *term) {
+	err := s.withFor(link.Context(), link.Peer, newsCost, func(t *term) {
 		if refused = t.Register(link.Peer, msg.Card); refused == nil {
 			if old := t.links[link.Peer]; old != nil {
 				old.Close()
@@ -222,12 +240,17 @@ func (s *Service) serveMember(stream *overlay.Stream) {
 		return
 	}
 	for err == nil && !msg.Leaving {
-		s.during(current, func() {
-			if current.links[link.Peer] == link {
-				err = current.Update(link.Peer, msg)
+		var least time.Duration
+		if msg.Card != nil || msg.Ad != nil || msg.RttSeconds > 0 {
+			least = newsCost
+		}
+		// Once the term or the link has ended, so will the loop.
+		_ = s.withFor(link.Context(), link.Peer, least, func(t *term) {
+			if t.links[link.Peer] == link {
+				err = t.Update(link.Peer, msg)
 			}
 			if msg.Ad != nil || msg.Card != nil {
-				overlay.Signal(current.announce)
+				overlay.Signal(t.announce)
 			}
 		})
 		if msg = new(wire.FromMember); err == nil {

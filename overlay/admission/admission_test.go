@@ -170,7 +170,7 @@ func TestRevocation(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if revoked, ok := errors.AsType[*RevokedError](roll.Check(lineage)); ok && revoked.Proof == c.revocation {
+			if revoked, ok := errors.AsType[*RevokedError](roll.Check(lineage)); ok && proto.Equal(revoked.Proof, c.revocation) {
 				out = append(out, who)
 			}
 			if _, may := roll.Authority(m.ID); may != (m == founder || m == admin && name != "an admin") {

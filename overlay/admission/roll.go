@@ -4,20 +4,27 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
+	"fmt"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
-// maxRoll bounds the entries of a roll.
-const maxRoll = 10_000
+// A roll has at most maxRoll entries, and takes none past maxBytes, since it travels whole. Its last tenth is for the founder,
+// so that an admin who has filled it can still be revoked.
+const maxRoll, maxBytes = 10_000, 3 << 20
+
+// maxEntry bounds an admin's, with all the nodes that it spares.
+const maxEntry = maxBytes / 12
 
 // Roll is a network's admins and revocations. It only grows, so that rolls merge in any order.
 type Roll struct {
 	network peer.ID
 	entries wire.Roll
+	bytes   int
 	digest  [sha256.Size]byte
 	seen    map[string]bool // by signature
 	admins  map[peer.ID]*wire.Signed
@@ -35,7 +42,8 @@ func NewRoll(network peer.ID) *Roll {
 	return &Roll{network: network, seen: map[string]bool{}, admins: map[peer.ID]*wire.Signed{}, revoked: map[peer.ID][]revocation{}}
 }
 
-// Merge adds the valid entries that are new, and returns them; nil if there are none.
+// Merge adds the entries that are new, and returns them; nil if there are none. No honest node passes on one that is
+// not valid, so it reads no further in that list.
 func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
 	news := new(wire.Roll)
 	for _, s := range other.GetAdmins() {
@@ -43,10 +51,11 @@ func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
 		if !r.wants(s) {
 			continue
 		}
-		if by, err := s.Open(&grant); err == nil && by == r.network {
-			r.admins[peer.ID(grant.Node)] = s
-			news.Admins = append(news.Admins, r.note(s))
+		if by, err := s.Open(&grant); err != nil || by != r.network {
+			break
 		}
+		s = r.note(s)
+		r.admins[peer.ID(grant.Node)], news.Admins = s, append(news.Admins, s)
 	}
 	for _, s := range other.GetRevocations() {
 		var rev wire.Revocation
@@ -55,10 +64,12 @@ func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
 		}
 		by, err := s.Open(&rev)
 		target := peer.ID(rev.Target)
-		if err == nil && peer.ID(rev.Network) == r.network && target != r.network && authorised(r.network, by, rev.Authority) {
-			r.revoked[target] = append(r.revoked[target], revocation{s, wire.PeerIDs(rev.Spared), rev.Upheld})
-			news.Revocations = append(news.Revocations, r.note(s))
+		if err != nil || peer.ID(rev.Network) != r.network || target == r.network || target == "" || !authorised(r.network, by, rev.Authority) {
+			break
 		}
+		s = r.note(s)
+		r.revoked[target] = append(r.revoked[target], revocation{s, wire.PeerIDs(rev.Spared), rev.Upheld})
+		news.Revocations = append(news.Revocations, s)
 	}
 	if len(news.Admins)+len(news.Revocations) == 0 {
 		return nil
@@ -68,11 +79,26 @@ func (r *Roll) Merge(other *wire.Roll) *wire.Roll {
 	return news
 }
 
-func (r *Roll) wants(s *wire.Signed) bool {
-	return !r.seen[string(s.GetSignature())] && len(r.seen) < maxRoll
+// Room fails if the roll can take no more from a node.
+func (r *Roll) Room(from peer.ID) error {
+	tenths := 9
+	if from == r.network {
+		tenths = 10
+	}
+	if len(r.seen) >= maxRoll*tenths/10 || r.bytes >= maxBytes*tenths/10 {
+		return fmt.Errorf("the network has reached its limit of %d revocations and admins, or %d MiB of them; the last tenth is for the founder", maxRoll, maxBytes>>20)
+	}
+	return nil
 }
 
+func (r *Roll) wants(s *wire.Signed) bool {
+	return !r.seen[string(s.GetSignature())] && r.Room(s.Author()) == nil && (len(s.GetPayload()) <= maxEntry || s.Author() == r.network)
+}
+
+// note counts an entry, and returns it without whatever those who passed it on have added.
 func (r *Roll) note(s *wire.Signed) *wire.Signed {
+	s = &wire.Signed{Payload: s.Payload, Signer: s.Signer, Signature: s.Signature}
+	r.bytes += proto.Size(s)
 	r.seen[string(s.Signature)] = true
 	sum := sha256.Sum256(s.Signature)
 	subtle.XORBytes(r.digest[:], r.digest[:], sum[:])

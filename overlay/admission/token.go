@@ -89,5 +89,9 @@ func ParseToken(text string) (*Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Token{peer.ID(invite.Network), peer.ID(invite.Key), time.Unix(invite.ExpiresUnix, 0), raw.Seeds, raw.Seed, raw.Invite}, nil
+	t := &Token{peer.ID(invite.Network), peer.ID(invite.Key), time.Unix(invite.ExpiresUnix, 0), raw.Seeds, raw.Seed, raw.Invite}
+	if t.key().ID != t.ID {
+		return nil, damaged
+	}
+	return t, nil
 }

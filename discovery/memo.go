@@ -1,0 +1,59 @@
+package discovery
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peergrid/peergrid/discovery/expr"
+	"github.com/peergrid/peergrid/internal/wire"
+)
+
+// Size is roughly the memory that the needs take once they are compiled. The time to compile them goes with it.
+func Size(needs *wire.Needs) int {
+	text := needs.GetRequire() + needs.GetRank()
+	return 1024 + 8*proto.Size(needs) + compiledSize*min(len(text)+strings.Count(text, "suits")*expr.MaxLength/8, 2*expr.MaxLength)
+}
+
+// An expression takes about compiledSize bytes for each of its own. A memo holds up to maxMemo.
+const compiledSize, maxMemo = 128, 64 << 20
+
+// memo remembers what texts compile to, and starts afresh when it is full.
+type memo[V any] struct {
+	known map[string]V
+	size  int
+}
+
+func (m *memo[V]) get(text string, compile func() (_ V, size int)) V {
+	value, ok := m.known[text]
+	if !ok {
+		var size int
+		value, size = compile()
+		if m.size += size; m.known == nil || m.size > maxMemo {
+			m.known, m.size = map[string]V{}, size
+		}
+		m.known[text] = value
+	}
+	return value
+}
+
+// Queries compiles each distinct request once. The zero value is ready; it is not for concurrent use.
+type Queries struct{ memo[outcome] }
+
+type outcome struct {
+	query *Query
+	err   error
+}
+
+// Compile is Compile with a memory.
+func (qs *Queries) Compile(needs *wire.Needs) (*Query, error) {
+	key := wire.Marshal(needs)
+	if len(key) > maxNeeds {
+		return Compile(needs) // It is refused, and not worth remembering.
+	}
+	c := qs.get(string(key), func() (c outcome, size int) {
+		c.query, c.err = Compile(needs)
+		return c, Size(needs)
+	})
+	return c.query, c.err
+}
