@@ -49,7 +49,7 @@ func TestImportDirections(t *testing.T) {
 			switch {
 			case ours && to != from && !slices.Contains(mayImport[from], to):
 				t.Errorf("%s imports %s, and %s may import only %v", name, imported, from, mayImport[from])
-			case imported == "internal/seeded":
+			case imported == "internal/seeded" || imported == "internal/fuzzed":
 				t.Errorf("%s imports %s, which is for tests", name, imported)
 			case slices.Contains(pure, path.Dir(name)) && (to == "os" || to == "net" || imported == "internal/store" || imported == "overlay"):
 				t.Errorf("%s imports %s, and must do no I/O", name, imported)

@@ -107,6 +107,9 @@ func OpenCard(s *Signed) (*Card, error) {
 // Peer is the node that the contact leads to.
 func (c *Contact) Peer() peer.ID { return peer.ID(c.GetId()) }
 
+// Small reports whether a contact is no larger than a card may be, and so fit to be stored and passed on.
+func (c *Contact) Small() bool { return proto.Size(c) <= 12<<10 }
+
 // After reports whether v is later than other. Every version is later than nil.
 func (v *Version) After(other *Version) bool {
 	return cmp.Or(cmp.Compare(v.GetIncarnation(), other.GetIncarnation()), cmp.Compare(v.GetSeq(), other.GetSeq())) > 0

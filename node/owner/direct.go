@@ -51,7 +51,7 @@ func (c *Core) Found(now time.Duration, s *Seek, sites []Site, why string) {
 func (c *Core) wantSite(s Site) *worker {
 	w := c.want(s.Contact)
 	if w != nil && w.name == "" {
-		w.name = s.Name
+		w.name = clipName(s.Name)
 	}
 	if w != nil && s.Speed >= 0.01 && s.Speed <= 100 {
 		w.speed, c.fastest = s.Speed, max(c.fastest, s.Speed)

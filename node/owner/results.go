@@ -44,7 +44,7 @@ func (c *Core) Receive(now time.Duration, wall time.Time, from peer.ID, msg *wir
 	if w == nil || !w.wanted {
 		return
 	}
-	if c.lastNow, c.lastWall = now, wall; msg.Contact.Peer() == from {
+	if c.lastNow, c.lastWall = now, wall; msg.Contact.Peer() == from && msg.Contact.Small() {
 		c.want(msg.Contact)
 	}
 	if msg.Holding != nil {

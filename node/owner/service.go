@@ -258,12 +258,12 @@ func (s *Service) serve(l *line, link *overlay.Link) (err error) {
 	return err
 }
 
-// fetch gets a result's blobs. Only the worker's own refusal or wrong bytes give the result up: it may have taken days to make.
+// fetch gets a result's blobs. It does not give up lightly: the result may have taken days to make.
 func (s *Service) fetch(l *line, d *Delivery) {
 	l.turns <- struct{}{}
 	defer func() { <-l.turns }()
 	id := d.Result.Attempt.Job
-	for wanted := true; ; overlay.Sleep(l.ctx, time.Second) {
+	for wanted, began := true, time.Now(); ; overlay.Sleep(l.ctx, time.Second) {
 		if s.do(func() { wanted = s.core.Wants(d) }); !wanted || l.ctx.Err() != nil {
 			return
 		}
@@ -276,7 +276,11 @@ func (s *Service) fetch(l *line, d *Delivery) {
 			}
 			return
 		}
-		s.do(func() { s.trouble(fmt.Errorf("fetching outputs of job %s: %w", id, err)) })
+		s.do(func() {
+			if s.trouble(fmt.Errorf("fetching outputs of job %s: %w", id, err)); errors.Is(err, overlay.ErrTransfer) {
+				s.core.Stalled(s.now(), d, time.Since(began))
+			}
+		})
 	}
 }
 

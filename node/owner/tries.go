@@ -26,6 +26,8 @@ type try struct {
 	started  time.Time     // zero until it has
 	since    time.Duration // the same, by the monotonic clock
 	fetching bool
+	// ticks counts those on an open link since it was handed out.
+	ticks int
 	meter
 }
 
@@ -41,7 +43,7 @@ func (c *Core) Offers(now time.Duration, offers []*wire.Offer) {
 		var a wire.Allocation
 		err := proto.Unmarshal(o.Allocation.GetPayload(), &a)
 		q, id := c.queues[o.Class], o.Worker.Peer()
-		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || q.job.terms.Needs.OnOwner && id != c.self || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id ||
+		if err != nil || q == nil || q.waiting() <= 0 || q.direct() || q.job.terms.Needs.OnOwner && id != c.self || a.Count <= 0 || peer.ID(a.Owner) != c.self || peer.ID(a.Worker) != id || !o.Worker.Small() ||
 			!c.weighs(now, q, o) {
 			c.declined = append(c.declined, a.Id)
 			continue
@@ -151,7 +153,9 @@ func (c *Core) requeue(t *try) {
 }
 
 func (w *worker) sortedTries() []*try {
-	return slices.SortedFunc(maps.Values(w.tries), func(a, b *try) int {
-		return cmp.Or(cmp.Compare(a.id.Job, b.id.Job), cmp.Compare(a.id.Task, b.id.Task), cmp.Compare(a.id.Number, b.id.Number))
-	})
+	return slices.SortedFunc(maps.Values(w.tries), compareTries)
+}
+
+func compareTries(a, b *try) int {
+	return cmp.Or(cmp.Compare(a.id.Job, b.id.Job), cmp.Compare(a.id.Task, b.id.Task), cmp.Compare(a.id.Number, b.id.Number))
 }

@@ -108,7 +108,11 @@ func (c *Core) Contact(id peer.ID) *wire.Contact {
 }
 
 // Knock takes word that a worker holds something.
-func (c *Core) Knock(contact *wire.Contact) { c.want(contact) }
+func (c *Core) Knock(contact *wire.Contact) {
+	if contact.Small() {
+		c.want(contact)
+	}
+}
 
 // Recover names a worker that the owner was linked to before it restarted.
 func (c *Core) Recover(contact *wire.Contact) {
@@ -149,7 +153,7 @@ func (c *Core) tellEnded(w *worker) {
 
 // linked squares what the owner believes with what the worker holds.
 func (c *Core) linked(wall time.Time, w *worker, holding *wire.Holding) {
-	w.linked, w.recovering, w.ticks, w.shutUntil, w.shutLength, w.name, c.stale = true, false, 0, 0, 0, holding.Name, true
+	w.linked, w.recovering, w.ticks, w.shutUntil, w.shutLength, w.name, c.stale = true, false, 0, 0, 0, clipName(holding.Name), true
 	held := map[tryKey]bool{}
 	for i, id := range slices.Concat(holding.Started, holding.Queued) {
 		if t := c.adopt(w, id); t != nil {
@@ -268,6 +272,7 @@ func (c *Core) Tick(now time.Duration) {
 			w.wanted, c.effects.Unlink = false, append(c.effects.Unlink, id)
 			c.remember(id, nil)
 		case w.linked:
+			c.recallOverdue(now, w)
 		case w.ticks >= lostTicks && len(w.tries) > 0:
 			c.lose(now, w)
 		case w.ticks >= offerTicks && w.recovering:

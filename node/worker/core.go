@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// maxHeld bounds the attempts held for one owner.
+	// maxHeld bounds the attempts, and the jobs, held for one owner.
 	maxHeld = 100_000
 	// An allocation from the last super-peer is still good this long, since it may have been on its way.
 	superGrace = 5 * time.Second
@@ -162,6 +162,7 @@ type Core struct {
 
 	owners  map[peer.ID]*owner
 	jobs    map[jobKey]*Job
+	jobsOf  map[peer.ID]int
 	queue   []*Batch
 	running map[*Attempt]bool
 	// Key signs contracts. Only an ad with a tariff needs one.
@@ -184,7 +185,7 @@ func NewCore(self peer.ID, ad *wire.Ad) *Core {
 	return &Core{
 		self: self, ad: ad, free: ad.Lends.Amount(),
 		owners: map[peer.ID]*owner{}, jobs: map[jobKey]*Job{}, running: map[*Attempt]bool{}, used: map[uint64]time.Duration{},
-		uses: map[peer.ID]*use{},
+		uses: map[peer.ID]*use{}, jobsOf: map[peer.ID]int{},
 	}
 }
 
@@ -248,6 +249,9 @@ func (c *Core) closeJobs(done func(*Job) bool) {
 	for key, j := range c.jobs {
 		if done(j) {
 			delete(c.jobs, key)
+			if c.jobsOf[key.owner]--; c.jobsOf[key.owner] == 0 {
+				delete(c.jobsOf, key.owner)
+			}
 			c.effects.Close = append(c.effects.Close, j)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // Receive takes a message from a connected owner. An error means that the owner is misbehaving.
 func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) error {
 	o := c.owners[from]
-	if msg.Contact.Peer() == from {
+	if msg.Contact.Peer() == from && msg.Contact.Small() {
 		o.contact = msg.Contact
 	}
 	for _, id := range msg.Settled {
@@ -88,7 +88,7 @@ func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
 		j.current = true
 		return nil
 	}
-	if !wire.ValidJobID(terms.Job) || !terms.Needs.GetResources().Valid() || len(c.jobs) >= maxHeld {
+	if !wire.ValidJobID(terms.Job) || !terms.Needs.GetResources().Valid() || c.jobsOf[from] >= maxHeld {
 		return errors.New("bad terms")
 	}
 	query, err := c.queries.Compile(terms.Needs)
@@ -99,6 +99,7 @@ func (c *Core) learn(now time.Duration, from peer.ID, terms *wire.Terms) error {
 		err = errors.New("a secret lacks its content")
 	}
 	if err = errors.Join(err, checkFiles(terms.Inputs), checkFiles(terms.Secrets)); err == nil {
+		c.jobsOf[from]++
 		c.jobs[key] = &Job{key: key, Terms: terms, query: query, need: terms.Needs.Resources.Amount(), idle: now, current: true}
 	}
 	return err

@@ -1,6 +1,10 @@
 package worker
 
-import "time"
+import (
+	"time"
+
+	"github.com/peergrid/peergrid/overlay"
+)
 
 // goodFor is how long the super-peer can do with the figure given for a running task's time left:
 // until a third of it has passed and a tenth of the whole, or all of it if it was a mere guess.
@@ -23,6 +27,4 @@ func (c *Core) Rest(now time.Duration) time.Duration {
 }
 
 // KnockPause is how long to leave alone an owner that has been away for the given time.
-func KnockPause(away time.Duration) time.Duration {
-	return min(max(away/4, 2*time.Second), 5*time.Minute)
-}
+func KnockPause(away time.Duration) time.Duration { return overlay.Backoff(away, 2*time.Second) }

@@ -249,7 +249,7 @@ func (s *Service) serveOwner(stream *overlay.Stream) {
 	link := stream.Link()
 	defer link.Close()
 	msg := new(wire.FromOwner)
-	if link.Recv(msg) != nil || msg.Contact.Peer() != link.Peer {
+	if link.Recv(msg) != nil || msg.Contact.Peer() != link.Peer || !msg.Contact.Small() {
 		return
 	}
 	s.do(func() {
