@@ -116,11 +116,13 @@ func TestNumberedWordsNameFiles(t *testing.T) {
 	t.Chdir(t.TempDir())
 	create(t, "7=", "d/x12.in=", "d/x3.other=", "run2/005/a=", "const=")
 	for line, want := range map[string]string{
-		"array:1-20 -- wc {}":                 "7",
-		"array:1-20 -- wc --f=d/x{}.in":       "d/x12.in",
-		"array:001-20 -- wc ./run2/{}/a":      "run2/005/a",
-		"each:k=a,b,c -- wc d/x{index}.other": "d/x3.other",
-		"array:1-2 -- wc {}=const d/y{}":      "const",
+		"array:1-20 -- wc {}":                                 "7",
+		"array:1-20 -- wc --f=d/x{}.in":                       "d/x12.in",
+		"array:001-20 -- wc ./run2/{}/a":                      "run2/005/a",
+		"each:k=a,b,c -- wc d/x{index}.other":                 "d/x3.other",
+		"array:1-3 each:j=a,d each:k=y,x12 -- wc {j}/{k}.in":  "d/x12.in",
+		"array:1-3 each:j=a,d each:k=y,z -- wc {j}/x{}.other": "d/x3.other",
+		"array:1-2 -- wc {}=const d/y{}":                      "const",
 	} {
 		sub, err := prepare(t, New("state"), line)
 		must(t, err)
@@ -128,4 +130,14 @@ func TestNumberedWordsNameFiles(t *testing.T) {
 			t.Errorf("%s: %q travel, want %s", line, got, want)
 		}
 	}
+}
+
+func TestLongAndShortLogsAreJoinedInOrder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	long := strings.Repeat("x", maxHeld)
+	c := holding(t, job.Spec{Lines: []string{"a", "b", "c", "d"}, Stdout: "all"}, parts(
+		"1 stdout a", "1 end", "2 stdout b", "2 stdout "+long, "2 stdout c", "2 end", "3 end", "4 stdout lost", "4 restarted", "4 stdout d", "4 end"))
+	_, err := c.Fetch(t.Context(), "J", FetchOptions{Save: true})
+	must(t, err)
+	wantTree(t, "all=ab"+long+"cd")
 }

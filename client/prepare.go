@@ -223,7 +223,7 @@ func (p *preparer) addNamed() error {
 			first, end := 0, p.spec.Count()
 			if word.Constant() {
 				first, end = everyTask, 0
-			} else if word.Numbered() && !p.mayName(word.Expand(0, "", 0)) {
+			} else if !p.mayName(word) {
 				end = 1 // for its notes
 			}
 			for pos := first; pos < end; pos++ {
@@ -245,17 +245,34 @@ func (p *preparer) addNamed() error {
 
 var digits = regexp.MustCompile(`[0-9]+`)
 
-// mayName tells whether a word could name a file below the base directory, with any numbers in the place of its own.
-func (p *preparer) mayName(word string) bool {
-	_, value, _ := strings.Cut(word, "=")
-	return slices.ContainsFunc([]string{word, value}, func(name string) bool {
-		name = path.Clean(filepath.ToSlash(name))
-		dir, rest := path.Split(name[:strings.IndexAny(name+"0", "0123456789")])
-		first, _, _ := strings.Cut(name[len(dir):], "/")
-		shape := digits.ReplaceAllString(first, "0")
-		return filepath.IsLocal(name) && slices.ContainsFunc(p.listings.Starting(filepath.Join(p.base, dir), rest), func(e fs.DirEntry) bool {
-			return digits.ReplaceAllString(e.Name(), "0") == shape
-		})
+// mayName tells, without a look at each task of an array or a cross product, whether a word could name a file in any.
+func (p *preparer) mayName(word job.Template) bool {
+	numbered, exists := word.Numbered(), p.listed
+	if numbered {
+		exists = p.listedWithAnyNumbers
+	}
+	for pos := range word.Variants() {
+		text := word.Expand(pos, "", 0)
+		_, value, _ := strings.Cut(text, "=")
+		for _, name := range [...]string{text, value} {
+			if filepath.IsLocal(name) && exists(path.Clean(filepath.ToSlash(name))) {
+				return true
+			}
+		}
+		if numbered {
+			break
+		}
+	}
+	return false
+}
+
+// listedWithAnyNumbers is listed for the path up to the end of its first element that has a number, which may be another.
+func (p *preparer) listedWithAnyNumbers(name string) bool {
+	dir, rest := path.Split(name[:strings.IndexAny(name+"0", "0123456789")])
+	first, _, _ := strings.Cut(name[len(dir):], "/")
+	shape := digits.ReplaceAllString(first, "0")
+	return slices.ContainsFunc(p.listings.Starting(filepath.Join(p.base, dir), rest), func(e fs.DirEntry) bool {
+		return digits.ReplaceAllString(e.Name(), "0") == shape
 	})
 }
 

@@ -246,7 +246,7 @@ func unpack(root *os.Root, from io.Reader, replace bool) (files []string, err er
 		case h.Typeflag == tar.TypeDir:
 			err = root.MkdirAll(h.Name, 0o777)
 		default:
-			s := stage(root, fs.FileMode(h.Mode).Perm()|0o600)
+			s := &staged{root: root, perm: fs.FileMode(h.Mode).Perm() | 0o600}
 			_, err = io.Copy(writerFunc(func(data []byte) error { s.write(data); return s.err }), archive)
 			if s.close(); err == nil {
 				err = s.moveTo(path.Clean(h.Name), replace)

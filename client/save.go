@@ -123,10 +123,7 @@ func (s *saver) saves(which stream) bool { return s.logTo[which] != nil || s.dro
 
 func (s *saver) stage(to *destination, perm fs.FileMode) *staged {
 	root, err := s.open(to.root)
-	if err != nil {
-		return &staged{err: err}
-	}
-	return stage(root, perm)
+	return &staged{root: root, perm: perm, err: err}
 }
 
 func (s *saver) open(dir string) (*os.Root, error) {
@@ -256,14 +253,15 @@ func (s *saver) commit(pos int, task *apiv1.Task) (paths []string) {
 		s.log(stream(which), nil) // a task that printed nothing still has its file
 		log := s.logs[to]
 		delete(s.logs, to)
-		log.close()
 		log.name = below(to)
 		full := filepath.Join(to.root, log.name)
 		paths = append(paths, full)
 		switch first := s.gathered[full]; {
 		case to.path.Distinct():
+			log.close()
 			s.placeLog(full, log)
 		case first == nil:
+			log.close()
 			s.gathered[full] = log
 		default:
 			first.add(log)

@@ -22,54 +22,74 @@ var errTaken = errors.New("a different file is there")
 // A staged file is being written under a temporary name. Its first error stays until it is to be moved.
 type staged struct {
 	root *os.Root
-	temp string // empty once moved or removed
+	perm fs.FileMode
+	temp string // empty until the file is made, and once it is moved or removed
 	file *os.File
+	// held is what has not been written yet. A short log that is added to another never needs a file.
+	held []byte
 	err  error
 
 	name     string // where a log is to go
 	modified time.Time
 }
 
-func stage(root *os.Root, perm fs.FileMode) *staged {
-	s := &staged{root: root, temp: ".peergrid-" + rand.Text()}
-	s.file, s.err = root.OpenFile(s.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
-	return s
-}
+const maxHeld = 32 << 10
 
 func (s *staged) write(data []byte) {
-	if s.err == nil && len(data) > 0 {
-		_, s.err = s.file.Write(data)
+	if len(s.held)+len(data) <= maxHeld {
+		s.held = append(s.held, data...)
+	} else {
+		s.flush(data)
 	}
 }
 
+// flush writes what is held and then more, and leaves the file open.
+func (s *staged) flush(more []byte) {
+	switch {
+	case s.err != nil || s.file != nil:
+	case s.temp == "":
+		s.temp = ".peergrid-" + rand.Text()
+		s.file, s.err = s.root.OpenFile(s.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, s.perm)
+	default:
+		s.file, s.err = s.root.OpenFile(s.temp, os.O_WRONLY|os.O_APPEND, 0)
+	}
+	for _, data := range [][]byte{s.held, more} {
+		if s.err == nil && len(data) > 0 {
+			_, s.err = s.file.Write(data)
+		}
+	}
+	s.held = nil
+}
+
 func (s *staged) close() {
-	if s.file != nil {
+	if s.flush(nil); s.file != nil {
 		s.err, s.file = cmp.Or(s.err, s.file.Close()), nil
 	}
 }
 
 func (s *staged) remove() {
-	if s.close(); s.temp != "" {
-		_ = s.root.Remove(s.temp) // nothing depends on it
-		s.temp = ""
+	if s.file != nil {
+		s.file.Close()
 	}
+	if s.temp != "" {
+		_ = s.root.Remove(s.temp) // nothing depends on it
+	}
+	s.file, s.temp = nil, ""
 }
 
-// add appends another closed file, and removes that.
+// add appends another file to a closed one, and removes the other.
 func (s *staged) add(other *staged) {
 	defer other.remove()
-	if s.err = cmp.Or(s.err, other.err); s.err != nil {
-		return
+	if s.err = cmp.Or(s.err, other.err); s.err == nil && other.temp != "" {
+		var from *os.File
+		if from, s.err = other.root.Open(other.temp); s.err == nil {
+			defer from.Close()
+		}
+		if s.flush(nil); s.err == nil {
+			_, s.err = io.Copy(s.file, from)
+		}
 	}
-	from, err := other.root.Open(other.temp)
-	if err != nil {
-		s.err = err
-		return
-	}
-	defer from.Close()
-	if s.file, s.err = s.root.OpenFile(s.temp, os.O_WRONLY|os.O_APPEND, 0); s.err == nil {
-		_, s.err = io.Copy(s.file, from)
-	}
+	s.held = other.held
 	s.close()
 }
 

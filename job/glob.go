@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sort"
 	"strings"
@@ -75,6 +76,21 @@ func (n narrowFS) ReadDir(name string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
+// maxAlternatives bounds the patterns that one with braces stands for, each of which is tried in turn.
+const maxAlternatives = 1 << 16
+
+var escaped = regexp.MustCompile(`\\.`)
+
+func checkAlternatives(pattern string) error {
+	n := 1
+	for _, group := range strings.Split(escaped.ReplaceAllString(pattern, ""), "{")[1:] {
+		if n *= 1 + strings.Count(group, ","); n > maxAlternatives {
+			return fmt.Errorf("the braces in %q stand for more than %d patterns; use wildcards", shorten(pattern, 60), maxAlternatives)
+		}
+	}
+	return nil
+}
+
 // Glob finds files as a shell would, with ** for any depth, in order of name. base must be absolute. A match below
 // base keeps its relative path in a task. Any other is relative to the directory in which the pattern's wildcards begin.
 func (l Listings) Glob(base, pattern string, filesOnly bool) ([]Match, error) {
@@ -84,6 +100,8 @@ func (l Listings) Glob(base, pattern string, filesOnly bool) ([]Match, error) {
 		var name string
 		root, name = filepath.Split(Locate(base, pattern))
 		names = []string{name}
+	} else if err := checkAlternatives(pattern); err != nil {
+		return nil, err
 	} else {
 		dir, rest := doublestar.SplitPattern(path.Clean(filepath.ToSlash(pattern)))
 		root = Locate(base, dir+"/")

@@ -41,3 +41,28 @@ func TestScriptsComputeOnlyWithNumbers(t *testing.T) {
 		}
 	}
 }
+
+func TestPastedFilesNameTheirCause(t *testing.T) {
+	if _, err := ReadTable("t", []byte("```csv\na,b\nx,y\n```\n")); err == nil || !strings.Contains(err.Error(), "t:4: this is a Markdown fence") {
+		t.Errorf("a table in a fence: %v", err)
+	}
+	if _, err := ParseDocument("// a remark\n{\n  \"name\": \"a\"\n}\n"); err == nil || !strings.Contains(err.Error(), "line 1: not valid YAML or JSON: it is a // comment") {
+		t.Errorf("JSON with a comment: %v", err)
+	}
+}
+
+func TestLongRowsAndManyAlternativesAreRefused(t *testing.T) {
+	if _, err := ReadTable("t", []byte("a,b\nx,y\nx,y"+strings.Repeat(",", int(2*maxRecord)))); err == nil || !strings.Contains(err.Error(), "t:3: this row is longer than 1MiB") {
+		t.Errorf("a row of commas: %v", err)
+	}
+	if table, err := ReadTable("t", []byte("a,b\nx,y"+strings.Repeat("\n", int(3*maxRecord/2))+"x,z")); err != nil || len(table.Rows) != 2 {
+		t.Errorf("rows far apart: %v, %v", table, err)
+	}
+	pattern := strings.Repeat("{a,b}", 40)
+	_, err := Listings{}.Glob(t.TempDir(), pattern, true)
+	for _, err := range []error{err, (&Spec{Shell: ":", Outputs: []Output{{Glob: pattern}}}).Validate()} {
+		if err == nil || !strings.Contains(err.Error(), "more than 65536 patterns") {
+			t.Errorf("a pattern with many braces: %v", err)
+		}
+	}
+}

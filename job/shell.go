@@ -75,6 +75,7 @@ func compileScript(t template) (script, error) {
 		return script{}, fmt.Errorf("the shell script is not valid: line %w", err)
 	}
 	var sc script
+	var delimiters []*syntax.Word
 	addCommand := func(words ...*syntax.Word) {
 		command := make([]template, len(words))
 		for i, word := range words {
@@ -90,6 +91,8 @@ func compileScript(t template) (script, error) {
 		case *syntax.Redirect:
 			if n.Op == syntax.RdrIn {
 				addCommand(new(syntax.Word), n.Word)
+			} else if n.Op == syntax.Hdoc || n.Op == syntax.DashHdoc {
+				delimiters = append(delimiters, n.Word)
 			}
 			if delimiter := n.Word.Lit(); n.Hdoc != nil && (delimiter == "" || strings.Contains(delimiter, `\`)) {
 				d.mark(n.Hdoc, verbatim)
@@ -118,6 +121,11 @@ func compileScript(t template) (script, error) {
 		}
 		return true
 	})
+	for _, word := range delimiters {
+		if first, end := d.within(word); first < end {
+			return script{}, fmt.Errorf("the shell script has %s after <<, where a here-document's delimiter belongs; to read a file, write <", d.holes[first].text)
+		}
+	}
 	err = d.rewrite(&sc)
 	return sc, err
 }
@@ -181,8 +189,8 @@ func (d *draftScript) rewrite(sc *script) error {
 		b.WriteString(before)
 		done = h.start + len(h.text)
 		q := d.quoting[i]
-		escaped := (len(before)-len(strings.TrimRight(before, `\`)))%2 == 1
-		if q != singleQuoted && (escaped || strings.HasSuffix(before, "$")) {
+		backslashed := (len(before)-len(strings.TrimRight(before, `\`)))%2 == 1
+		if q != singleQuoted && (backslashed || strings.HasSuffix(before, "$")) {
 			b.WriteString(h.text) // ${name} and \{} are the shell's own
 			continue
 		}

@@ -33,16 +33,23 @@ func (r record) comment(columns int) bool {
 	return strings.HasPrefix(r.cells[0], "#") && len(r.cells) < columns
 }
 
+// maxRecord bounds a row as it is written, since each of its cells takes memory even if it is empty.
+const maxRecord = MiB
+
 // records reads CSV. Space around a value is dropped, unless the value is quoted.
 func records(text string, separator rune) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
-		reader := csv.NewReader(strings.NewReader(text))
+		source := &io.LimitedReader{R: strings.NewReader(text)}
+		reader := csv.NewReader(source)
 		reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
 		rest, restLine := text, 1
 		for {
+			source.N = int64(maxRecord)
 			cells, err := reader.Read()
-			if errors.Is(err, io.EOF) {
+			if errors.Is(err, io.EOF) && source.N > 0 {
 				return
+			} else if errors.Is(err, io.EOF) {
+				continue // past very many empty lines
 			}
 			if bad, ok := errors.AsType[*csv.ParseError](err); ok {
 				if !yield(record{}, atLine(bad.StartLine, `a quote is out of place; put a value that holds " in quotes, and double the " inside it`)) {
@@ -51,7 +58,10 @@ func records(text string, separator rune) iter.Seq2[record, error] {
 				continue
 			}
 			r := record{cells: cells}
-			r.line, _ = reader.FieldPos(0)
+			if r.line, _ = reader.FieldPos(0); source.N == 0 {
+				yield(record{}, atLine(r.line, "this row is longer than %s; pass the data as an input file", maxRecord))
+				return
+			}
 			for i := range cells {
 				line, column := reader.FieldPos(i)
 				for ; restLine < line; restLine++ {
@@ -258,6 +268,9 @@ func (t *Table) sumsUp(column int) bool {
 
 func (l layout) row(r record, kept []int, wanted map[string]bool) ([]string, error) {
 	width := kept[len(kept)-1] + 1
+	if len(r.cells) < width && strings.HasPrefix(r.cells[0], "```") {
+		return nil, errors.New("this is a Markdown fence; remove it")
+	}
 	if len(r.cells) < width {
 		return nil, fmt.Errorf("this row has %d of the %d values that the header on line %d names; complete it or remove it", len(r.cells), width, l.header.line)
 	}

@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"path"
 	"regexp"
@@ -339,6 +340,32 @@ func (t Template) Numbered() bool {
 	return !slices.ContainsFunc(t.text, func(p piece) bool {
 		return p.field.kind != noField && p.field.kind != indexField && (p.field.kind != itemField || t.spec.Array == nil)
 	})
+}
+
+// Variants gives positions at which the text takes each of its values. In a cross product, those are few.
+func (t Template) Variants() iter.Seq[int] {
+	s := t.spec
+	all := t.text.uses(indexField, outputField) || s.listed() == 0 && t.text.uses(itemField)
+	// The listed items count as the axis -1.
+	var walk func(axis, pos int, yield func(int) bool) bool
+	walk = func(axis, pos int, yield func(int) bool) bool {
+		if axis == len(s.Each) {
+			return yield(pos)
+		}
+		n := 1
+		if axis < 0 && (all || t.text.uses(itemField, columnField, baseField, stemField, bareField, dirField)) {
+			n = max(s.listed(), 1)
+		} else if axis >= 0 && (all || slices.ContainsFunc(t.text, func(p piece) bool { return p.field == field{axisField, axis} })) {
+			n = len(s.Each[axis].Values)
+		}
+		for i := range n {
+			if !walk(axis+1, pos+i*s.stride(axis), yield) {
+				return false
+			}
+		}
+		return true
+	}
+	return func(yield func(int) bool) { walk(-1, 0, yield) }
 }
 
 // Late tells whether the text has a placeholder whose value, or the file that it names, is not there before the job is submitted.

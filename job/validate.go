@@ -293,6 +293,9 @@ func (s *Spec) validateOutputs(p *plan) error {
 		case !doublestar.ValidatePattern(glob):
 			return fmt.Errorf(`the output %q is not a valid pattern; close its brackets and braces, or put \ before them`, out.Glob)
 		}
+		if err := checkAlternatives(glob); err != nil {
+			return err
+		}
 		oneName := p.outputs[i].constant() && !strings.ContainsAny(glob, "*?[{")
 		oneDest := !p.names.parse(out.Dest).uses(itemField, indexField, columnField, axisField, baseField, stemField, bareField, dirField)
 		if out.Dest != "" && oneName && oneDest && s.Count() > 1 {

@@ -97,9 +97,9 @@ func explainYAML(err error, text string) error {
 		line, _ = strconv.Atoi(m[1])
 		message = m[2]
 	}
-	// The parser may notice a slip a line early or late, and gives no number for the first.
+	// The parser may notice a slip a line early or two late, and gives no number for the first.
 	lines := strings.Split(text, "\n")
-	for i := max(line-2, 0); i <= line && i < len(lines); i++ {
+	for i := max(line-3, 0); i <= line && i < len(lines); i++ {
 		for _, slip := range slips {
 			if slip.pattern.MatchString(lines[i]) {
 				return atLine(i+1, "not valid YAML or JSON: %s", slip.cause)

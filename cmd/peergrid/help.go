@@ -40,6 +40,9 @@ func addHelp(a *app, root *cobra.Command) {
 	}
 }
 
+// showHelp runs a command that only groups others. Without it, an unknown one among them would be no error.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
 func versionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "version",

@@ -20,6 +20,8 @@ func serviceCommand(a *app) *cobra.Command {
 		Short:   "Publish and find the services that flows use",
 		Example: "  peergrid service list\n  peergrid service show regrid",
 		Long:    "Publish and find the services that flows use. SERVICE is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
+		Args:    operands,
+		RunE:    showHelp,
 	}
 	var onlyHere bool
 	publish := &cobra.Command{
@@ -53,6 +55,8 @@ func dataCommand(a *app) *cobra.Command {
 		Short:   "Publish and fetch the data that flows use",
 		Example: "  peergrid data list\n  peergrid data get coastlines",
 		Long:    "Publish and fetch the data that flows use. DATA is [PROVIDER/]NAME[@VERSION]; without a version it is the newest.",
+		Args:    operands,
+		RunE:    showHelp,
 	}
 	entry := new(apiv1.Entry)
 	publish := &cobra.Command{

@@ -30,7 +30,7 @@ With the testnet's --dir, every other command talks to its first node. DIR/nodes
   peergrid wait last
   peergrid testnet down`,
 		Args: operands,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: showHelp,
 	}
 	commands := []*cobra.Command{testnetUpCommand(a), testnetDownCommand(a), testnetStatusCommand(a), testnetRunCommand(a)}
 	for _, sub := range slices.Concat(commands, faultCommands(a), testnetInnerCommands(a)) {
