@@ -72,6 +72,8 @@ type Core struct {
 	due     []int32
 	isDue   []bool
 	effects Effects
+	// obstacles has those that have been worked out since the last change.
+	obstacles map[int32]Obstacle
 }
 
 // Effects is what the driver is to undo.
@@ -132,7 +134,7 @@ func (c *Core) set(r Ref, to State) {
 	c.total[from]--
 	n.counts[to]++
 	c.total[to]++
-	n.states[r.Task] = to
+	n.states[r.Task], c.obstacles = to, nil
 }
 
 // State tells where a task stands. One that its step does not have is waiting.
@@ -158,7 +160,7 @@ func (c *Core) Openable(step int32) bool {
 func (c *Core) Open(step int32, tasks int) {
 	n := &c.steps[step]
 	n.open, n.states, n.counts = true, make([]State, tasks), Counts{Waiting: tasks}
-	c.total[Waiting] += tasks
+	c.total[Waiting], c.obstacles = c.total[Waiting]+tasks, nil
 	for task := range int32(tasks) {
 		c.consider(Ref{step, task})
 	}
@@ -170,7 +172,7 @@ func (c *Core) Open(step int32, tasks int) {
 // Break fails a step whose tasks cannot be worked out, or stops one that is open.
 func (c *Core) Break(step int32) {
 	n := &c.steps[step]
-	n.broken = true
+	n.broken, c.obstacles = true, nil
 	for task, state := range n.states {
 		if r := (Ref{step, int32(task)}); state == Ready || state == Out || c.remakes[r] != nil {
 			c.reset(r)
@@ -178,10 +180,10 @@ func (c *Core) Break(step int32) {
 	}
 }
 
-// Restore gives a step the states that it had when its flow ended.
-func (c *Core) Restore(step int32, states []byte) {
+// Restore puts a step of a new core as it stood when its flow ended.
+func (c *Core) Restore(step int32, open, broken bool, states []byte) {
 	n := &c.steps[step]
-	n.open, n.states = true, make([]State, len(states))
+	n.open, n.broken, n.states = open, broken, make([]State, len(states))
 	for task, state := range states {
 		n.states[task] = min(State(state), Failed)
 		n.counts[n.states[task]]++
@@ -333,7 +335,7 @@ func (c *Core) reset(r Ref) {
 // close forgets a step's tasks, since they may now be others.
 func (c *Core) close(step int32) {
 	n := &c.steps[step]
-	if n.broken = false; !n.open {
+	if n.broken, c.obstacles = false, nil; !n.open {
 		return
 	}
 	for task := range int32(len(n.states)) {
@@ -370,11 +372,13 @@ type Obstacle struct {
 	Found, Failed bool
 }
 
-// Obstacle finds a step before this one that has failed, or else one that is not done. Calls may share what is known.
-func (c *Core) Obstacle(step int32, known map[int32]Obstacle) Obstacle {
-	o, ok := known[step]
+// Obstacle finds a step before this one that has failed, or else one that is not done.
+func (c *Core) Obstacle(step int32) Obstacle {
+	o, ok := c.obstacles[step]
 	if ok {
 		return o
+	} else if c.obstacles == nil {
+		c.obstacles = map[int32]Obstacle{}
 	}
 	for _, from := range slices.Concat(c.steps[step].All, c.steps[step].Each) {
 		switch n := &c.steps[from]; {
@@ -382,11 +386,11 @@ func (c *Core) Obstacle(step int32, known map[int32]Obstacle) Obstacle {
 		case n.broken || n.counts[Failed] > 0:
 			o = Obstacle{from, true, true}
 		default:
-			if o = c.Obstacle(from, known); !o.Failed {
+			if o = c.Obstacle(from); !o.Failed {
 				o = Obstacle{Step: from, Found: true}
 			}
 		}
 	}
-	known[step] = o
+	c.obstacles[step] = o
 	return o
 }

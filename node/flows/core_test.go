@@ -209,3 +209,14 @@ func TestMentionAcrossWrites(t *testing.T) {
 		}
 	}
 }
+
+func TestAnObstacleIsWorkedOutAgainAfterAChange(t *testing.T) {
+	c := NewCore([]Shape{{}, {All: []int32{0}}, {All: []int32{1}}})
+	c.Open(0, 1)
+	waiting := c.Obstacle(2)
+	first, _ := c.Next(0)
+	c.Finish(first, Failed, false)
+	if failed := c.Obstacle(2); waiting != (Obstacle{Step: 1, Found: true}) || failed != (Obstacle{Step: 0, Found: true, Failed: true}) {
+		t.Errorf("the last step waits for %+v, and then for %+v", waiting, failed)
+	}
+}

@@ -16,18 +16,27 @@ func (s *Service) retract(caught []peer.ID) error {
 	defer s.editing.Unlock()
 	records, err := s.Records()
 	for _, record := range records {
-		switch {
-		case !record.Flow.GetGuests() || record.Keeper != nil:
-		case record.FinishedUnixNano == 0:
-			s.tell(record.Id, func(n *news) { n.caught = caught })
-		default:
-			err = errors.Join(err, s.retractEnded(record, caught))
+		if record.Flow.GetGuests() && record.Keeper == nil && !s.tell(record.Id, func(n *news) { n.caught = caught }) {
+			err = errors.Join(err, s.retractEnded(record.Id, caught))
 		}
 	}
 	return err
 }
 
-func (s *Service) retractEnded(record *wire.JobRecord, caught []peer.ID) error {
+// retractLate is for the guests that a run was told of as it ended. Nothing more can be told to it.
+func (s *Service) retractLate(r *run) error {
+	if caught := slices.Concat(r.caught, r.inbox.caught); len(caught) > 0 {
+		return s.retract(caught)
+	}
+	return nil
+}
+
+func (s *Service) retractEnded(id string, caught []peer.ID) error {
+	status, err := s.Service.Status(id)
+	if err != nil || !status.Ended() {
+		return err
+	}
+	record := status.JobRecord
 	r, err := s.load(record)
 	if err != nil {
 		return err

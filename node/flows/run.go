@@ -45,6 +45,9 @@ type run struct {
 	withdrew bool
 	// started says that the node has.
 	started bool
+	// count is the tasks that ran when they were last counted.
+	count   int
+	counted time.Time
 
 	// wanted ends when the flow is cancelled or the node stops.
 	wanted context.Context

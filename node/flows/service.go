@@ -123,6 +123,9 @@ func (s *Service) startLocked(r *run) {
 			s.forget.Reset(readLife)
 		}
 		s.mu.Unlock()
+		if err := s.retractLate(r); err != nil {
+			s.log.Warn("cannot withdraw results from a flow", "flow", id, "error", err)
+		}
 		s.Notify(id)
 	})
 }
@@ -143,10 +146,16 @@ func (s *Service) running(id string) *run {
 	return s.runs[id]
 }
 
-func (s *Service) tell(id string, add func(*news)) {
-	if r := s.running(id); r != nil {
+// tell gives news to the flow that an id belongs to, and reports whether that was still running.
+func (s *Service) tell(id string, add func(*news)) bool {
+	id, _, _ = owner.SplitStep(id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.runs[id]
+	if r != nil {
 		r.tell(add)
 	}
+	return r != nil
 }
 
 func (s *Service) committed(c *owner.Commit) {
@@ -200,9 +209,8 @@ func (s *Service) load(record *wire.JobRecord) (*run, error) {
 	}
 	end, err := s.FlowEnd(record.Id)
 	for i, stood := range end.Steps {
-		if r.steps[i].fault, r.core.steps[i].broken = stood.Fault, stood.Fault != ""; stood.Open {
-			r.core.Restore(int32(i), stood.Tasks)
-		}
+		r.steps[i].fault = stood.Fault
+		r.core.Restore(int32(i), stood.Open, stood.Fault != "", stood.Tasks)
 	}
 	return r, err
 }

@@ -3,6 +3,7 @@ package flows
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/peergrid/peergrid/internal/store"
 	"github.com/peergrid/peergrid/internal/wire"
@@ -26,7 +27,7 @@ func (r *run) stepRecord(st *step) *wire.JobRecord {
 }
 
 // stepStatus describes a step, all but what is running. A step that is done has ended, though its flow goes on.
-func (r *run) stepStatus(st *step, known map[int32]Obstacle) owner.Status {
+func (r *run) stepStatus(st *step) owner.Status {
 	record, n := r.stepRecord(st), &r.core.steps[st.number]
 	record.Done, record.Failed, record.Flow.Reused = int32(n.counts.Done()), int32(n.counts[Failed]), int32(n.counts[Reused])
 	record.FinishedUnixNano, record.Flow.Broken, record.Flow.Reason = r.record.FinishedUnixNano, n.broken, r.faultOf(st)
@@ -38,7 +39,7 @@ func (r *run) stepStatus(st *step, known map[int32]Obstacle) owner.Status {
 	if n.broken || n.open && n.counts[Waiting] == 0 {
 		return owner.Status{JobRecord: record}
 	}
-	switch obstacle := r.core.Obstacle(st.number, known); {
+	switch obstacle := r.core.Obstacle(st.number); {
 	case obstacle.Failed:
 		record.Flow.Reason = fmt.Sprintf("step %s failed", r.steps[obstacle.Step].Name)
 	case obstacle.Found && record.FinishedUnixNano == 0:
@@ -66,22 +67,35 @@ func (s *Service) Status(id string) (owner.Status, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var jobs []string
 	switch {
 	case !isStep:
-		status.JobRecord = r.snapshot()
-		for st := range r.jobs {
-			jobs = append(jobs, st.id)
-		}
+		status.JobRecord, status.Running = r.snapshot(), r.running()
 	case int(number) < len(r.steps):
-		status.JobRecord, jobs = r.stepStatus(r.steps[number], map[int32]Obstacle{}).JobRecord, []string{id}
+		status.JobRecord, status.Running = r.stepStatus(r.steps[number]).JobRecord, s.Running(id)[0]
 	default:
 		return status, store.ErrNotFound
 	}
-	for _, running := range s.Running(jobs...) {
-		status.Running += running
-	}
 	return status, nil
+}
+
+// A flow with more than fewJobs going keeps its count of running tasks for countLife for each of them.
+// Watchers ask after every change, and so would otherwise cost the square of the steps.
+const fewJobs, countLife = 64, 20 * time.Microsecond
+
+// running counts the tasks that have started.
+func (r *run) running() int {
+	if len(r.jobs) > fewJobs && time.Since(r.counted) < time.Duration(len(r.jobs))*countLife {
+		return r.count
+	}
+	ids := make([]string, 0, len(r.jobs))
+	for st := range r.jobs {
+		ids = append(ids, st.id)
+	}
+	r.count, r.counted = 0, time.Now()
+	for _, n := range r.owner.Running(ids...) {
+		r.count += n
+	}
+	return r.count
 }
 
 // Steps describes a flow's steps, in order.
@@ -93,9 +107,8 @@ func (s *Service) Steps(id string) ([]owner.Status, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	steps, ids := make([]owner.Status, len(r.steps)), make([]string, len(r.steps))
-	known := map[int32]Obstacle{}
 	for i, st := range r.steps {
-		steps[i], ids[i] = r.stepStatus(st, known), st.id
+		steps[i], ids[i] = r.stepStatus(st), st.id
 	}
 	for i, running := range s.Running(ids...) {
 		steps[i].Running = running

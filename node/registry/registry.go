@@ -65,6 +65,8 @@ type Service struct {
 	mu     sync.Mutex
 	held   map[slot]*Entry
 	coming map[string]*arrival
+	// used is when each archive was last opened.
+	used map[slot]time.Time
 	// news has the topics that have changed since Run last looked.
 	news map[topic]bool
 }
@@ -80,7 +82,7 @@ type arrival struct {
 func New(dir string, host *overlay.Host, db *store.Store, directory *discovery.Directory, m *member.Member, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		dir: filepath.Join(dir, "registry"), host: host, db: db, directory: directory, member: m, log: log,
-		changed: make(chan struct{}, 1), held: map[slot]*Entry{}, coming: map[string]*arrival{}, news: map[topic]bool{},
+		changed: make(chan struct{}, 1), held: map[slot]*Entry{}, coming: map[string]*arrival{}, used: map[slot]time.Time{}, news: map[topic]bool{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	overlay.Serve(host, protocol, s.serve)
@@ -210,6 +212,9 @@ func (s *Service) Withdraw(ctx context.Context, kind string, ref flow.Ref) (*Ent
 
 // Open reads an entry's archive. The node fetches it if need be, and then keeps it too.
 func (s *Service) Open(ctx context.Context, e *Entry) (io.ReadCloser, error) {
+	s.mu.Lock()
+	s.used[e.slot()] = time.Now()
+	s.mu.Unlock()
 	shelf := s.shelf(shelfOf(e.slot()))
 	failures := errors.New("no node that keeps the " + e.String() + " could send it")
 	for _, holder := range e.Holders {
@@ -320,6 +325,11 @@ func (s *Service) keep(ctx context.Context, from peer.ID, ask *wire.RegistryAsk)
 func (s *Service) hasRoom(e *Entry) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.coming[e.Digest] != nil || e.weight() <= s.roomLocked() && len(s.held)+len(s.coming) < maxKeptEntries
+}
+
+// roomLocked is how much more the node would keep for others. What it has fetched itself can make that negative.
+func (s *Service) roomLocked() int64 {
 	room := int64(maxKeptBytes)
 	for _, held := range s.held {
 		if held.Provider != s.host.ID() {
@@ -329,5 +339,5 @@ func (s *Service) hasRoom(e *Entry) bool {
 	for _, a := range s.coming {
 		room -= a.weight()
 	}
-	return s.coming[e.Digest] != nil || e.weight() <= room && len(s.held)+len(s.coming) < maxKeptEntries
+	return room
 }

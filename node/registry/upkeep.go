@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/store"
 )
@@ -94,9 +96,39 @@ func (s *Service) restore(ctx context.Context, t topic, entries []*Entry) (whole
 	for _, e := range entries {
 		if s.inSlot(e.slot()) == e {
 			whole = s.spread(ctx, e, found) && whole
+			s.warn(s.shed(found[e.Digest]))
 		}
 	}
 	return whole
+}
+
+// idleLife is how long a node keeps what it has fetched beyond maxKeptBytes and does not use, unless it restarts.
+const idleLife = 7 * 24 * time.Hour
+
+// spare reports whether one of an entry's holders can let it go: its provider has it, and no other copy would be asked for.
+func (e *Entry) spare(holder peer.ID) bool {
+	return !e.withdrawn() && holder != e.Provider && e.heldBy(e.Provider) && (len(e.Holders) > Copies || e.weight() > maxKeptBytes)
+}
+
+// shed drops an entry, given with its holders, that only takes up room.
+func (s *Service) shed(e *Entry) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := e.slot()
+	if !e.spare(s.host.ID()) || s.held[at].Digest != e.Digest || time.Since(s.used[at]) < idleLife || s.roomLocked() >= 0 {
+		return nil
+	}
+	return s.dropLocked(at)
+}
+
+func (s *Service) dropLocked(at slot) error {
+	// The entry goes first, so that none is ever without its archive.
+	if err := s.db.Write(store.Op{Key: entriesKey + shelfOf(at)}); err != nil {
+		return err
+	}
+	delete(s.held, at)
+	delete(s.used, at)
+	return s.shelf(shelfOf(at)).Remove()
 }
 
 // sweep deletes the entries of nodes that have been revoked, and what a crash or a failed fetch has left of an archive.
@@ -109,17 +141,13 @@ func (s *Service) sweep() (err error) {
 	defer s.mu.Unlock()
 	wanted := map[string]bool{}
 	for at, e := range s.held {
-		name := shelfOf(at)
-		if at.provider == s.host.ID() || !s.host.Expelled(at.provider) {
-			wanted[name] = !e.withdrawn()
-			continue
+		if at.provider != s.host.ID() && s.host.Expelled(at.provider) {
+			if err := s.dropLocked(at); err != nil {
+				return err
+			}
+		} else {
+			wanted[shelfOf(at)] = !e.withdrawn()
 		}
-		// The entry goes first, so that none is ever without its archive.
-		if err := s.db.Write(store.Op{Key: entriesKey + name}); err != nil {
-			return err
-		}
-		delete(s.held, at)
-		err = errors.Join(err, s.shelf(name).Remove())
 	}
 	for _, a := range s.coming {
 		wanted[shelfOf(a.slot())] = true
