@@ -51,8 +51,8 @@ type Option struct {
 // Grant commits tasks of a class to a worker.
 type Grant struct{ Class, Worker, Count int }
 
-// maxGrant bounds a grant, and so the work of a round, however short tasks claim to be.
-const maxGrant = 2048
+// However short tasks claim to be, maxGrant bounds a grant and maxRound a round. What is left goes in the next.
+const maxGrant, maxRound = 2048, 1 << 18
 
 // Map runs one round: it maps waiting tasks to workers, and returns those that start within their horizon, at most one
 // grant for each class and worker, in the order that they are to start. It gets the classes oldest first, and uses the timelines up.
@@ -97,6 +97,8 @@ type round struct {
 	// horizon is the farthest of any option, and the first filled workers have no room within it.
 	horizon float64
 	filled  int
+	// taken counts the tasks mapped.
+	taken int
 	// planned is the seconds that the policy has been given.
 	planned float64
 	// likings says that some worker has any.
@@ -117,12 +119,13 @@ func runs[K comparable](list []int, key func(int) K) iter.Seq[[]int] {
 	}
 }
 
-// full reports whether no worker can start anything within any horizon. One that cannot never can again in the round.
+// full reports whether the round has had its tasks, or no worker can start anything within any horizon.
+// One that cannot never can again in the round.
 func (r *round) full() bool {
 	for r.filled < len(r.workers) && r.workers[r.filled].Start(OneCore) > r.horizon {
 		r.filled++
 	}
-	return r.filled == len(r.workers)
+	return r.filled == len(r.workers) || r.taken >= maxRound
 }
 
 // favourites fills each worker that likes some of the classes better than others with those.
@@ -143,7 +146,7 @@ func (r *round) favourites(classes []int) {
 	for _, all := range byWorker {
 		slices.SortStableFunc(all, func(a, b liked) int { return cmp.Compare(b.Liking, a.Liking) })
 		for _, l := range all {
-			for at := r.weigh(l.class, l.Option); l.Liking > all[len(all)-1].Liking && r.left[l.class] > 0 && at.room; at = r.weigh(l.class, l.Option) {
+			for at := r.weigh(l.class, l.Option); l.Liking > all[len(all)-1].Liking && r.left[l.class] > 0 && at.room && !r.full(); at = r.weigh(l.class, l.Option) {
 				r.take(l.class, at)
 			}
 		}
@@ -229,7 +232,7 @@ func (r *round) take(c int, at choice) {
 	} else {
 		worker.bookAt(at.start, class.Need, at.Seconds)
 	}
-	r.left[c]--
+	r.left[c], r.taken = r.left[c]-1, r.taken+1
 	r.use[class.Owner] += class.Need.Weight(worker.capacity, at.Seconds) / (1 + class.Favour)
 }
 

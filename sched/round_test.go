@@ -226,3 +226,17 @@ func TestOnlyTasksOfSeveralKindsArePlanned(t *testing.T) {
 		}
 	}
 }
+
+func TestARoundIsBounded(t *testing.T) {
+	workers, class := idle(slices.Repeat([]int64{1}, 2*maxRound/maxGrant)...), Class{Count: 1 << 30, Need: core}
+	for w := range workers {
+		class.Options = append(class.Options, Option{Worker: w, Seconds: 1e-9, Horizon: 1})
+	}
+	tasks := 0
+	for _, g := range minMin(workers, []Class{class}) {
+		tasks += g.Count
+	}
+	if tasks != maxRound {
+		t.Errorf("the round has %d tasks", tasks)
+	}
+}

@@ -147,7 +147,7 @@ func (t *Timeline) bookAt(start float64, need Resources, seconds float64) {
 	for ; ended < len(t.running) && t.running[ended].at <= start; ended++ {
 		t.free = t.free.Plus(t.running[ended].need)
 	}
-	t.now, t.free, t.running = start, t.free.Minus(need), slices.Delete(t.running, 0, ended)
+	t.now, t.free, t.running = start, t.free.Minus(need), t.running[ended:]
 	at := len(t.running)
 	for at > 0 && t.running[at-1].at > start+seconds {
 		at--

@@ -245,7 +245,7 @@ func (t *term) offload(o *superpeer.Offload) {
 		if theirs := other.term; theirs != nil {
 			theirs.do(func() {
 				theirs.flush()
-				answer, summary = theirs.TakeIn(l.now, o.Ask), theirs.Summary(l.now)
+				answer, summary = theirs.TakeInFrom(l.now, l.id, o.Ask), theirs.Summary(l.now)
 			})
 		}
 		return proto.Size(answer)
