@@ -27,8 +27,9 @@ type Plan struct {
 	// A run lasts for Duration, and then until every job has ended or Limit is reached.
 	Duration, Limit time.Duration
 
-	// selects has the nodes that each word of a selector stands for, and selected counts those that lists and faults have named.
-	selects         map[string][]int
+	// selects has the nodes that each word of a selector stands for.
+	selects map[string][]int
+	// selected and tasks are counted against their limits as the plan is made.
 	selected, tasks int
 }
 
@@ -284,7 +285,12 @@ func (p *Plan) jobsOf(w Workload, random *rand.Rand) (jobs []Job, err error) {
 }
 
 // Tasks counts the tasks of all jobs.
-func (p *Plan) Tasks() int { return p.tasks }
+func (p *Plan) Tasks() (n int) {
+	for i := range p.Jobs {
+		n += p.Jobs[i].Tasks
+	}
+	return n
+}
 
 // Slots counts the cores of all nodes.
 func (p *Plan) Slots() (n int) {

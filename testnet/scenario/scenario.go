@@ -168,9 +168,9 @@ const (
 	maxEvents = 10_000_000
 	// maxEntries is for each list, and maxCompared for those of policies and expectations.
 	maxEntries, maxCompared = MaxNodes, 1000
-	maxLabels = 64
+	maxLabels               = 64
 	// maxDecoded is for the file with its aliases written out, and maxTrace for a trace unpacked.
 	maxFile, maxDecoded    = 4 << 20, 16 << 20
 	maxTrace, maxTraceLine = 1 << 30, 16 << 20
-	maxDelay = job.Duration(time.Hour)
+	maxDelay               = job.Duration(time.Hour)
 )

@@ -68,6 +68,7 @@ func TestFaultsInAFileAreNamedWithTheirLine(t *testing.T) {
 		start + "workload: [{run: 1s, owner: nobody}]":     `s.yaml:4: "nobody" is no node`,
 		start + "workload: [{run: 1s, tasks: 1e12}]":       "s.yaml:4: a scenario has at most",
 		start + "workload: [{run: 1s, require: 'cpus >'}]": "s.yaml:4: bad requirement",
+		start + "workload: [{run: 1s, workflow: w}]":       "s.yaml:4: a workflow gives run and tasks itself",
 		start + "workload: [{swf: bad.swf}]":               "s.yaml:4: bad.swf:2: a job in the Standard Workload Format has 18 fields, not 3",
 		start + "workload: [{swf: $NOT_SET_AT_ALL/a}]":     "NOT_SET_AT_ALL is not set",
 		start + "faults: [{kill: node1, pause: node2}]":    "s.yaml:4: a fault has exactly one",

@@ -33,7 +33,7 @@ func TestAttacks(t *testing.T) {
 				return must(Run(t.Context(), plan))
 			}
 			for _, lean := range []bool{false, true} {
-				r := play(scenario.Policy{Lean: lean, Mapping: "minmin"})
+				r := play(scenario.Policy{Lean: lean})
 				if r.Done != r.Tasks || r.Wrong > 0 || r.Caught < s.Machines[2].Count || r.ShutOut > 0 || len(r.Violations) > 0 {
 					t.Errorf("lean %v: %d done, %d wrong, %d caught, %d shut out; %v", lean, r.Done, r.Wrong, r.Caught, r.ShutOut, r.Violations)
 				}

@@ -66,17 +66,8 @@ func TestNothingFollowsAFailedTask(t *testing.T) {
 }
 
 func TestWhatCannotPlayAWorkflowSaysSo(t *testing.T) {
-	for more, want := range map[string]string{
-		"}]\npolicies: [{name: c, central_queue: true}]": "s.yaml:3: central_queue and lean cannot play a workflow",
-		", run: 1s}]": "s.yaml:2: a workflow gives run and tasks itself",
-	} {
-		s := must(scenario.Parse("s.yaml", fmt.Appendf(nil, "machines: [{}]\nworkload: [{workflow: '%s'%s", workflowFile(t), more)))
-		plan, err := s.Plan(s.Policies[0], 1)
-		if err == nil {
-			_, err = Run(t.Context(), plan)
-		}
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %s", err, want)
-		}
+	s := must(scenario.Parse("s.yaml", fmt.Appendf(nil, "machines: [{}]\nworkload: [{workflow: '%s'}]\npolicies: [{name: c, central_queue: true}]", workflowFile(t))))
+	if _, err := Run(t.Context(), must(s.Plan(s.Policies[0], 1))); err == nil || !strings.Contains(err.Error(), "s.yaml:3: central_queue and lean cannot play a workflow") {
+		t.Error(err)
 	}
 }
