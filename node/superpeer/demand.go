@@ -80,9 +80,9 @@ func (c *Core) newClass(raw *wire.Class) *class {
 
 func (c *Core) setDemand(m *member, demand *wire.Demand) {
 	m.unseen = slices.DeleteFunc(m.unseen, func(o sentOffer) bool { return o.number <= demand.OffersSeen })
-	before, lines := make(map[uint64]*progress, len(m.classes)), m.lines
+	before, lines := make(map[uint64]*class, len(m.classes)), m.lines
 	for _, old := range m.classes {
-		before[old.Id] = old.progress
+		before[old.Id] = old
 	}
 	m.classes, m.lines = nil, map[lineKey]*line{}
 	unseen := map[uint64]int64{}
@@ -100,15 +100,19 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 		}
 		if next != nil {
 			steps, counted[next.query] = steps+next.query.Cost(), true
-			if next.progress = before[raw.Id]; next.progress == nil {
+			old := before[raw.Id]
+			if old == nil {
 				c.arrivals++
-				next.progress = &progress{arrival: c.arrivals}
+				old = &class{progress: &progress{arrival: c.arrivals}}
 			}
 			key := lineKey{next.query, string(bytes.Join(raw.Exclude, nil))}
 			if next.line = cmp.Or(m.lines[key], lines[key]); next.line == nil {
 				next.line = new(line)
 			}
-			next.owner, m.lines[key] = m, next.line
+			next.owner, next.progress, m.lines[key] = m, old.progress, next.line
+			if old.line == next.line && alike(old.Class, raw) {
+				next.options, next.weighedOn = old.options, old.weighedOn
+			}
 			if count := unseen[raw.Id]; count > 0 {
 				next.sent(count)
 			}
