@@ -14,7 +14,7 @@ import (
 var (
 	// A token is a comparison, a word or a comma. 1,024 and 1,5 are one word each, however they are meant.
 	token    = regexp.MustCompile(`[<>]=?|\d+,\d+[^\s,;<>]*|[^\s,;<>]+|[,;]`)
-	quantity = regexp.MustCompile(`^(\d+(?:\.\d+)?)\+?-?([\pL/]*)\+?$`)
+	quantity = regexp.MustCompile(`^(\d{1,18}(?:\.\d+)?)\+?-?([\pL/]*)\+?$`)
 	sizeUnit = regexp.MustCompile(`^([kmgt])(?:i?b?|igs?|igabytes?|egabytes?|erabytes?)(/s)?$`)
 
 	comparatives = map[string]string{

@@ -81,9 +81,11 @@ func FuzzContact(f *testing.F) {
 			return
 		}
 		h.learnAddresses(c)
-		defer h.p2p.Peerstore().ClearAddrs(c.Peer())
+		for _, named := range append(c.Relays, c) {
+			defer h.p2p.Peerstore().ClearAddrs(named.Peer())
+		}
 		ranked := h.rankDials(h.p2p.Peerstore().Addrs(c.Peer()))
-		if len(ranked) > 4*maxAddrs+maxRelays || (ScopeOf(c) == Nowhere) != (len(Addresses(c)) == 0) {
+		if len(ranked) > (1+maxRelays)*(4*maxAddrs+1) || (ScopeOf(c) == Nowhere) != (len(Addresses(c)) == 0) {
 			t.Fatalf("%v would be dialled at %v", c, ranked)
 		}
 	})

@@ -174,7 +174,9 @@ func FuzzCore(f *testing.F) {
 				g.fromMember(fuzzed.Keys[1+step%3])
 			}
 		}
-		g.flush()
+		if g.flush(); g.Resigned {
+			return // A fitter member has taken over.
+		}
 		for _, key := range fuzzed.Keys[1:] {
 			g.Leave(key.ID)
 		}

@@ -219,11 +219,6 @@ func (c *Core) intakeLeft() int {
 	return max(0, left)
 }
 
-// TakeIn answers the offload of another super-peer from what this grid's own demand leaves. Call Flush first.
-func (c *Core) TakeIn(now time.Duration, ask *wire.Offload) *wire.Offloaded {
-	return c.TakeInFrom(now, peer.ID(ask.Owner), ask)
-}
-
 // TakeInFrom answers the offload of another super-peer from what this grid's own demand leaves. Call Flush first.
 func (c *Core) TakeInFrom(now time.Duration, from peer.ID, ask *wire.Offload) *wire.Offloaded {
 	answer := new(wire.Offloaded)
