@@ -46,7 +46,7 @@ func (c *Core) meet(id peer.ID, holding *wire.Holding) {
 	c.met[id] = &acquaintance{Standing: c.opinions.Meet(id, holding.Name), sandbox: holding.Sandbox}
 	for _, j := range c.verified {
 		if a := j.accounts[id]; a != nil {
-			a.name = holding.Name
+			a.name = clipName(holding.Name)
 			c.appraise(j, a)
 		}
 	}

@@ -124,7 +124,7 @@ func (c *Core) admit(now time.Duration, o *owner, b *Batch, as *wire.Assignment)
 	by, err := as.Allocation.Open(&allocation)
 	_, used := c.used[allocation.Id]
 	c.used[allocation.Id], c.seen = now, append(c.seen, allocation.Id)
-	b.seconds, b.period = allocation.Seconds, max(seconds(allocation.PeriodSeconds, time.Minute), 100*time.Millisecond)
+	b.seconds, b.period = seconds(allocation.Seconds, wire.MaxAhead).Seconds(), max(seconds(allocation.PeriodSeconds, time.Minute), 100*time.Millisecond)
 	switch b.firm, b.evicts = allocation.Firm, allocation.Evicts; {
 	case err != nil || by != c.super && (by != c.lastSuper || now-c.superSince > superGrace):
 		return "the allocation is not from this worker's super-peer"
