@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -104,8 +105,9 @@ func NewServer(parts Parts) (*Server, error) {
 	return s, err
 }
 
+// readingUpTo also turns off the compression that a browser asks for, which on loopback only costs time.
 func readingUpTo(message job.Size) connect.HandlerOption {
-	return connect.WithHandlerOptions(connect.WithReadMaxBytes(int(message)), connect.WithInterceptors(errorCodes{}))
+	return connect.WithHandlerOptions(connect.WithReadMaxBytes(int(message)), connect.WithCompressMinBytes(math.MaxInt), connect.WithInterceptors(errorCodes{}))
 }
 
 func serve(server *http.Server, l net.Listener) { _ = server.Serve(l) } // It ends only by Close.
