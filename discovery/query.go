@@ -284,7 +284,7 @@ func (cl *clause) asksClass() bool { return cl.atom != nil && cl.atom.Op == expr
 func (q *Query) Cost() (steps float64) {
 	for _, cl := range q.clauses {
 		if steps++; cl.Expr != nil {
-			steps += cl.Expr.Cost
+			steps += cl.Cost
 		}
 	}
 	if q.rank != nil {

@@ -19,21 +19,20 @@ import (
 
 func TestAMessageIsRefusedByItsLength(t *testing.T) {
 	a := newAllowance()
-	begin := func(size uint64) (*reader, error) {
-		r := newReader(bytes.NewReader(binary.AppendUvarint(nil, size)), a)
-		_, err := r.next(MaxMessage)
-		return r, err
+	begin := func(size uint64) error {
+		_, err := newReader(bytes.NewReader(binary.AppendUvarint(nil, size)), a).next(MaxMessage)
+		return err
 	}
-	if _, err := begin(MaxMessage + 1); !strings.Contains(err.Error(), "over the limit") {
+	if err := begin(MaxMessage + 1); !strings.Contains(err.Error(), "over the limit") {
 		t.Errorf("one that is too long: %v", err)
 	}
 	others := tab{allowance: a}
 	sure(t, others.hold(maxHeld-10))
-	if _, err := begin(11); !errors.Is(err, errHeld) {
+	if err := begin(11); !errors.Is(err, errHeld) {
 		t.Errorf("beside others: %v", err)
 	}
 	others.close()
-	if _, err := begin(11); errors.Is(err, errHeld) {
+	if err := begin(11); errors.Is(err, errHeld) {
 		t.Errorf("once those are done with: %v", err)
 	}
 }

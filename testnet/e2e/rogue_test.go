@@ -34,7 +34,7 @@ type rogue struct {
 	stop     context.CancelFunc
 	loops    sync.WaitGroup
 	versions wire.Versions
-	metrics string
+	metrics  string
 	// calm is how many goroutines the boss had before.
 	calm int
 }
@@ -125,7 +125,8 @@ func (r *rogue) number(text []byte, pattern string) int {
 
 func (r *rogue) goroutines() int {
 	t := r.boss.net.t
-	answer := must(http.Get(r.metrics))(t)
+	answer, err := http.Get(r.metrics)
+	check(t, err)
 	defer answer.Body.Close()
 	return r.number(must(io.ReadAll(answer.Body))(t), `\ngo_goroutines (\d+)`)
 }
