@@ -160,10 +160,12 @@ func FuzzPlaceholders(f *testing.F) {
 func FuzzScript(f *testing.F) {
 	f.Add(`grep {} "a{}b" '{k}' $'x{}' ${k} \{} $(( {k} + 1 )) < {p} | cat "$(echo '{p}')"`)
 	f.Add("cat <<E\n{} `echo {k}`\nE\nfor i in {p}; do [[ {k} -gt 1 ]]; done # {}")
-	f.Add("cat <<{k}\n{k}\n")
+	for _, seed := range []string{"cat <<{k}\n{k}\n", "cat <<{p}\n{p}\n", "echo ${}", "echo $(( {k} += 1 ))"} {
+		f.Add(seed)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		s := &Spec{Shell: text, Each: []Axis{{"k", []string{"12"}}}, Ports: []string{"p"}}
-		if strings.Contains(text, "${}") || s.Validate() != nil { // ${} is left to the shell, which refuses it.
+		if s.Validate() != nil {
 			return
 		}
 		task, err := s.TaskWith(0, "J", 1, [][]string{{"in/it's; $(EVIL)"}})

@@ -75,7 +75,6 @@ func compileScript(t template) (script, error) {
 		return script{}, fmt.Errorf("the shell script is not valid: line %w", err)
 	}
 	var sc script
-	var delimiters []*syntax.Word
 	addCommand := func(words ...*syntax.Word) {
 		command := make([]template, len(words))
 		for i, word := range words {
@@ -91,8 +90,6 @@ func compileScript(t template) (script, error) {
 		case *syntax.Redirect:
 			if n.Op == syntax.RdrIn {
 				addCommand(new(syntax.Word), n.Word)
-			} else if n.Op == syntax.Hdoc || n.Op == syntax.DashHdoc {
-				delimiters = append(delimiters, n.Word)
 			}
 			if delimiter := n.Word.Lit(); n.Hdoc != nil && (delimiter == "" || strings.Contains(delimiter, `\`)) {
 				d.mark(n.Hdoc, verbatim)
@@ -121,13 +118,25 @@ func compileScript(t template) (script, error) {
 		}
 		return true
 	})
-	for _, word := range delimiters {
-		if first, end := d.within(word); first < end {
-			return script{}, fmt.Errorf("the shell script has %s after <<, where a here-document's delimiter belongs; to read a file, write <", d.holes[first].text)
+	if err := d.rewrite(&sc); err != nil || len(d.holes) == 0 {
+		return sc, err
+	}
+	return sc, sc.checkRewritten()
+}
+
+// checkRewritten refuses a placeholder where the shell takes a name and no value, as after << or for.
+func (sc *script) checkRewritten() error {
+	var v values
+	for _, h := range sc.ports {
+		for len(v.ports) <= h.field.n {
+			v.ports = append(v.ports, []string{"any path"})
 		}
 	}
-	err = d.rewrite(&sc)
-	return sc, err
+	_, err := syntax.NewParser().Parse(strings.NewReader(sc.withPorts(v, new([]string))), "")
+	if bad, ok := errors.AsType[syntax.ParseError](err); ok {
+		return fmt.Errorf("the shell script has a placeholder on line %d where no value can stand: %s", bad.Pos.Line(), bad.Text)
+	}
+	return err
 }
 
 // within gives the holes that start inside a node, as a range of d.holes.
