@@ -219,11 +219,8 @@ func (n *Node) run(start context.Context) error {
 // ID is the node's id.
 func (n *Node) ID() peer.ID { return n.parts.Host.ID() }
 
-// Dir is the node's directory.
+// Dir is the node's directory, by which client.New reaches it.
 func (n *Node) Dir() string { return n.cfg.Dir }
-
-// Client reaches the node through its socket.
-func (n *Node) Client() *client.Client { return client.New(n.cfg.Dir) }
 
 // API is the node's service, to call without the socket.
 func (n *Node) API() apiv1.NodeServiceHandler { return n.server.Node() }

@@ -197,17 +197,19 @@ func (l *lane) check(ctx context.Context, p placed) error {
 		defer os.RemoveAll(dir)
 		var printed bytes.Buffer
 		options := client.FetchOptions{Stdout: &printed, Save: true, Base: dir}
+		var fetched *client.Fetched
 		if len(j.Steps) > 0 {
-			_, err = l.client.FetchFlow(ctx, j, options)
+			fetched, err = l.client.FetchFlow(ctx, j, options)
 		} else {
-			_, err = l.client.Fetch(ctx, p.id, options)
+			fetched, err = l.client.Fetch(ctx, p.id, options)
 		}
 		if err != nil {
 			return err
 		}
 		got, err := readOutcome(dir, printed.Bytes())
 		if differences := p.want.differences(got); err == nil && len(differences) > 0 {
-			return fmt.Errorf("%w: %s; it printed %d bytes, %.200q", errWrong, strings.Join(differences, ", "), printed.Len(), printed.Bytes())
+			return fmt.Errorf("%w: %s; it printed %d bytes, %.200q; the client told of %q",
+				errWrong, strings.Join(differences, ", "), printed.Len(), printed.Bytes(), fetched.Problems)
 		}
 		return err
 	})
