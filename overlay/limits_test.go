@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
@@ -65,6 +67,23 @@ func TestAPeerHasItsShareOfTimeAndCalls(t *testing.T) {
 		sure(t, h.Pace(t.Context(), "busy", 3*callsPerSecond))
 		if took := time.Since(start).Round(time.Second); took != 3*time.Second {
 			t.Errorf("another's work and the calls take %v", took)
+		}
+	})
+}
+
+func TestGossipPastTheRateIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &Host{members: &members{peers: map[peer.ID]*verdict{}}}
+		h.members.decide("loud", verdict{})
+		h.members.decide("quiet", verdict{})
+		rpc, heard := &pubsub.RPC{RPC: pb.RPC{Publish: []*pb.Message{{Data: make([]byte, MaxGossip)}}}}, 0
+		for range 100 {
+			if h.paceGossip("loud", rpc) == nil {
+				heard++
+			}
+		}
+		if heard == 0 || heard*MaxGossip > 2*gossipRate || h.paceGossip("quiet", rpc) != nil {
+			t.Errorf("%d of the flood are heard, and another's gives %v", heard, h.paceGossip("quiet", rpc))
 		}
 	})
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -40,7 +41,14 @@ func TestAMemberThatFloods(t *testing.T) {
 		"with a message of millions of empty parts": {300, func(r *rogue) {
 			demand := bytes.Repeat([]byte{0x0a, 0}, 4<<20)
 			data := protowire.AppendBytes([]byte{0x22}, demand)
-			_, _ = r.start(superpeer.MemberProtocol, len(data), data).Read(make([]byte, 1)) // It has been dealt with, one way or the other.
+			_, _ = io.Copy(io.Discard, r.start(superpeer.MemberProtocol, len(data), data)) // It has been dealt with, one way or the other.
+		}},
+		"with links": {300, func(r *rogue) {
+			r.repeat(8, 1, func(int) {
+				for range 400 {
+					r.start(worker.LinkProtocol, 0, nil)
+				}
+			})
 		}},
 		"with streams and calls": {300, func(r *rogue) {
 			r.repeat(8, 1, func(int) {
