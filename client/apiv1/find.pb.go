@@ -29,7 +29,7 @@ type Node struct {
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Role      string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
 	SuperPeer string                 `protobuf:"bytes,4,opt,name=super_peer,json=superPeer,proto3" json:"super_peer,omitempty"`
-	// "available", "busy", "overloaded", "paused" or "failed".
+	// "available", "busy", "overloaded", "paused", "drained" or "failed".
 	State     string            `protobuf:"bytes,5,opt,name=state,proto3" json:"state,omitempty"`
 	Site      string            `protobuf:"bytes,6,opt,name=site,proto3" json:"site,omitempty"`
 	Os        string            `protobuf:"bytes,7,opt,name=os,proto3" json:"os,omitempty"`

@@ -18,8 +18,6 @@ import (
 	"github.com/peergrid/peergrid/client/apiv1"
 )
 
-func init() { measures = append(measures, measure{"features", "Every other command", features}) }
-
 // features times each command on a small input, and then, on a new grid, on one ten times as large.
 func features(g *grid) error {
 	small, large := &survey{grid: g, n: *tasks / 10}, &survey{n: *tasks}

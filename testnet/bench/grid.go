@@ -79,10 +79,10 @@ func (g *grid) cli(verb string, args ...string) (string, error) {
 	return output(cmd)
 }
 
-// command is a contender that runs a command on the owner.
-func (g *grid) command(name, verb string, args ...string) *contender {
+// running is a contender that runs a job from the command line.
+func (g *grid) running(name string, args ...string) *contender {
 	return timing(name, func() error {
-		_, err := g.cli(verb, args...)
+		_, err := g.cli("run", args...)
 		return err
 	})
 }

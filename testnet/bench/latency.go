@@ -34,7 +34,7 @@ func oneTask(g *grid) error {
 			c.name += ", back to back"
 			reportTimes(c)
 		}
-		fresh := []*contender{g.command("peergrid run", "run", "--", "/bin/true")}
+		fresh := []*contender{g.running("peergrid run", "--", "/bin/true")}
 		if len(peers) > 0 {
 			fresh = append(fresh, peers[1].contender("process"))
 			fresh[1].name += " from a new process"

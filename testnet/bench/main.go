@@ -40,6 +40,7 @@ var measures = []measure{
 	{"large", "One large file", largeFile},
 	{"flows", "Flows", flows},
 	{"million", "One large job", largeJob},
+	{"features", "Every other command", features},
 	{"idle", "At rest", idle},
 }
 

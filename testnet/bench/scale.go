@@ -76,7 +76,7 @@ func smallFiles(g *grid) error {
 			if err != nil {
 				return 0, err
 			}
-			return g.command("", "run", args...).run()
+			return g.running("", args...).run()
 		})
 		if err != nil {
 			return err

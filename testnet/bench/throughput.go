@@ -20,7 +20,7 @@ func array(tasks int) string { return fmt.Sprint("--array=1-", tasks) }
 // nativeTasks gives the peers a fifth of the tasks, which takes them longer.
 func nativeTasks(g *grid) error {
 	return g.withPeers(func(peers []*peer) error {
-		own, xargs := g.command("peergrid run", "run", array(*tasks), "--env", "LANG=C", "--", "/bin/true", "{}"), g.xargs(*tasks)
+		own, xargs := g.running("peergrid run", array(*tasks), "--env", "LANG=C", "--", "/bin/true", "{}"), g.xargs(*tasks)
 		others := rivals(peers, *tasks/5)
 		if err := contest(*rounds, time.Second, append(others, xargs, own)...); err != nil {
 			return err
@@ -39,7 +39,7 @@ func wasmTasks(g *grid) error {
 	if err := g.write("empty.wasm", []byte(emptyModule)); err != nil {
 		return err
 	}
-	own, xargs := g.command("peergrid run", "run", array(5**tasks), "--", "./empty.wasm", "{}"), g.xargs(*tasks)
+	own, xargs := g.running("peergrid run", array(5**tasks), "--", "./empty.wasm", "{}"), g.xargs(*tasks)
 	if err := contest(*rounds, time.Second, xargs, own); err != nil {
 		return err
 	}
