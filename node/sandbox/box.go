@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +37,18 @@ type pooledCell struct {
 	gpus    []int
 	lastDir string
 	expiry  *time.Timer
+	yielder
+}
+
+// A yielder is for a goroutine that waits only in system calls, task after task. Each time that one goes 10 ms
+// without yielding, the runtime's monitor wakes some fifty times.
+type yielder struct{ last time.Time }
+
+func (y *yielder) yield() {
+	if time.Since(y.last) > 6*time.Millisecond {
+		runtime.Gosched()
+		y.last = time.Now()
+	}
 }
 
 // Box runs tasks that may reach the same things.
@@ -157,6 +170,7 @@ func (b *Box) Run(ctx context.Context, t Task) (Exit, error) {
 	if err != nil {
 		return Exit{}, err
 	}
+	c.yield()
 	c.lastDir = t.Dir
 	w.disk.work, w.disk.scratch = filepath.Join(b.cfg.Dir, t.Dir), c.scratch
 	exit, reusable, err := c.run(runCtx, t, w)

@@ -204,35 +204,29 @@ func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
 	writers := [2]io.Writer{stdout, stderr}
 	var rep reply
 	var fds [3]unix.PollFd
-	for i, f := range []*os.File{c.pipes[0], c.pipes[1], c.socket} {
+	// The socket is looked at first, so once it has the reply, a pipe that seems empty stays so.
+	for i, f := range []*os.File{c.socket, c.pipes[0], c.pipes[1]} {
 		fds[i] = unix.PollFd{Fd: int32(f.Fd()), Events: unix.POLLIN}
 	}
-	for fds[2].Revents == 0 {
+	for replied := false; !replied; {
 		if _, err := unix.Poll(fds[:], -1); errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			return rep, err
 		}
-		for i, w := range writers {
-			if fds[i].Revents == 0 {
-				continue
-			}
-			if _, err := c.forward(i, w); err != nil {
-				return rep, err
+		if replied = fds[0].Revents != 0; replied {
+			if err := c.dec.Decode(&rep); err != nil {
+				return rep, fmt.Errorf("the helper has died: %w", err)
+			} else if rep.Err != "" {
+				return rep, errors.New(rep.Err)
 			}
 		}
-	}
-	if err := c.dec.Decode(&rep); err != nil {
-		return rep, fmt.Errorf("the helper has died: %w", err)
-	}
-	if rep.Err != "" {
-		return rep, errors.New(rep.Err)
-	}
-	for i, w := range writers {
-		for more := true; more; {
-			var err error
-			if more, err = c.forward(i, w); err != nil {
-				return rep, err
+		for i, w := range writers {
+			for more := fds[1+i].Revents != 0; more; more = more && replied {
+				var err error
+				if more, err = c.forward(i, w); err != nil {
+					return rep, err
+				}
 			}
 		}
 	}

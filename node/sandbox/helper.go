@@ -38,6 +38,7 @@ var errHungUp = errors.New("the node hung up")
 // that. The other threads keep the rights to mount and to clean up. No task can reach any of them.
 type helper struct {
 	setup
+	yielder
 	enc *gob.Encoder
 	dec *gob.Decoder
 
@@ -187,6 +188,7 @@ func (h *helper) serve(req request) (request, error) {
 		return req, err
 	}
 	for dir, inode := req.Dir, req.Inode; req.Dir == dir && req.Inode == inode; {
+		h.yield()
 		exit, err := h.run(req)
 		if killed := errors.Is(err, errHungUp); err == nil || killed {
 			req, err = h.exchange(reply{Exit: exit, Killed: killed, Spent: killed || !h.tidy()})

@@ -65,7 +65,7 @@ func serveWASI() error {
 	}
 	h.runtime = wazero.NewRuntimeWithConfig(ctx, config)
 	_, err := wasi_snapshot_preview1.Instantiate(ctx, h.runtime)
-	for err == nil {
+	for y := new(yielder); err == nil; y.yield() {
 		var req wasiRequest
 		if dec.Decode(&req) != nil {
 			return nil // the node has gone

@@ -308,18 +308,27 @@ func (c *Core) finish(now time.Duration, a *Attempt, result *wire.Result) {
 	c.enter(now, a, finished)
 }
 
-// drop forgets an attempt, whatever its stage.
-func (c *Core) drop(now time.Duration, a *Attempt) {
-	delete(a.owner.attempts, keyOf(a.ID))
-	a.dropped = true
-	switch a.stage {
-	case queued:
-		a.Batch.queued = slices.DeleteFunc(a.Batch.queued, func(other *Attempt) bool { return other == a })
-		c.finish(now, a, new(wire.Result))
-	case running:
-		c.effects.Stop = append(c.effects.Stop, a)
-	case finished:
-		c.effects.Discard = append(c.effects.Discard, a)
+// drop forgets attempts, whatever their stage.
+func (c *Core) drop(now time.Duration, attempts ...*Attempt) {
+	thinned := map[*Batch]bool{}
+	for _, a := range attempts {
+		if a == nil || a.dropped {
+			continue
+		}
+		delete(a.owner.attempts, keyOf(a.ID))
+		a.dropped = true
+		switch a.stage {
+		case queued:
+			thinned[a.Batch] = true
+			c.finish(now, a, new(wire.Result))
+		case running:
+			c.effects.Stop = append(c.effects.Stop, a)
+		case finished:
+			c.effects.Discard = append(c.effects.Discard, a)
+		}
+	}
+	for b := range thinned {
+		b.queued = slices.DeleteFunc(b.queued, func(a *Attempt) bool { return a.dropped })
 	}
 }
 
@@ -327,9 +336,7 @@ func (c *Core) drop(now time.Duration, a *Attempt) {
 func (c *Core) Expel(now time.Duration, match func(peer.ID) bool) {
 	for id, o := range c.owners {
 		if match(id) {
-			for _, a := range o.attempts {
-				c.drop(now, a)
-			}
+			c.drop(now, slices.Collect(maps.Values(o.attempts))...)
 			for _, id := range c.reservationsOf(o) {
 				c.unreserve(now, c.reservation(o, id), "")
 			}

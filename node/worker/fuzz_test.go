@@ -98,7 +98,7 @@ func (w *fuzzedWorker) carryOut() {
 	if load := w.Load(w.now, true); len(load.Running) != len(w.started) {
 		w.t.Fatalf("%d tasks run, and the load is %v", len(w.started), load)
 	}
-	if backlog, rest := w.Backlog(), w.Rest(w.now); backlog < 0 || rest < 0 {
+	if backlog, rest := w.Gather(), w.Rest(w.now); backlog < 0 || rest < 0 {
 		w.t.Fatalf("the backlog is %v, and the rest %v", backlog, rest)
 	}
 	for id := range w.linked {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,19 +21,7 @@ func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) err
 	if msg.Contact.Peer() == from && msg.Contact.Small() {
 		o.contact = msg.Contact
 	}
-	for _, id := range msg.Settled {
-		if a := o.attempts[keyOf(id)]; a != nil {
-			c.drop(now, a)
-		}
-	}
-	for _, id := range msg.Ended {
-		for key, a := range o.attempts {
-			if key.job == id {
-				c.drop(now, a)
-			}
-		}
-		c.closeJobs(func(j *Job) bool { return j.key.owner == from && j.key.id == id })
-	}
+	c.forget(now, o, msg.Settled, msg.Ended)
 	for _, id := range msg.Release {
 		c.unreserve(now, c.reservation(o, id), "")
 	}
@@ -58,6 +47,24 @@ func (c *Core) Receive(now time.Duration, from peer.ID, msg *wire.FromOwner) err
 	}
 	c.resolveMusters(now)
 	return nil
+}
+
+// forget drops the attempts that an owner has settled, and all of the jobs that have ended.
+func (c *Core) forget(now time.Duration, o *owner, settled []*wire.Attempt, jobs []string) {
+	var attempts []*Attempt
+	for _, id := range settled {
+		attempts = append(attempts, o.attempts[keyOf(id)])
+	}
+	if c.drop(now, attempts...); len(jobs) == 0 {
+		return
+	}
+	ended := map[string]bool{}
+	for _, id := range jobs {
+		ended[id] = true
+	}
+	attempts = slices.DeleteFunc(slices.Collect(maps.Values(o.attempts)), func(a *Attempt) bool { return !ended[a.ID.Job] })
+	c.drop(now, attempts...)
+	c.closeJobs(func(j *Job) bool { return j.key.owner == o.contact.Peer() && ended[j.key.id] })
 }
 
 func checkFiles(files []*wire.File) error {

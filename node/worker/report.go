@@ -46,15 +46,16 @@ func (c *Core) Report(id peer.ID) *wire.FromWorker {
 	return msg
 }
 
-// Backlog is roughly how long the tasks that are ready to start will last.
-func (c *Core) Backlog() time.Duration {
+// Gather is how long news can wait for more, so that its cost is per batch: half as long as the tasks that are ready to start will last.
+func (c *Core) Gather() time.Duration {
+	const longest = 0.1 // seconds
 	var seconds float64
 	for _, b := range c.queue {
 		if b.deadline != 0 && b.muster == nil {
 			seconds += float64(len(b.queued)) * b.seconds * float64(b.Job.need.CPUs)
 		}
 	}
-	return time.Duration(min(seconds/float64(max(1, c.ad.Lends.Cpus)), 3600) * float64(time.Second))
+	return time.Duration(min(seconds/float64(max(1, c.ad.Lends.Cpus))/2, longest) * float64(time.Second))
 }
 
 // Load describes the worker to its super-peer. Unless forced, it is nil when nothing has changed.

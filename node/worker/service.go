@@ -30,8 +30,6 @@ const (
 	calendarKey = "calendar"
 
 	tickEvery = 200 * time.Millisecond
-	// While its queue lasts, a worker gathers results for up to gather, so that their cost is per batch.
-	gather = 40 * time.Millisecond
 	// An attempt that arrives and ends within settle is reported once, not twice.
 	settle = 5 * time.Millisecond
 )
@@ -188,7 +186,7 @@ func (s *Service) flushWithin(d time.Duration) {
 	if !s.core.HasNews() {
 		return
 	}
-	d = max(d, min(s.core.Backlog()/4, gather))
+	d = max(d, s.core.Gather())
 	if d == 0 {
 		s.flushLocked()
 	} else if at := s.now() + d; s.flushAt == 0 || at < s.flushAt-settle {

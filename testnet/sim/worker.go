@@ -17,7 +17,7 @@ import (
 
 // The worker's driver ticks, and gathers news, at the pace of the real one.
 const (
-	workerTick, gather, settle = 200 * time.Millisecond, 40 * time.Millisecond, 5 * time.Millisecond
+	workerTick, settle = 200 * time.Millisecond, 5 * time.Millisecond
 	// afterFinish is late enough for a tick to store a result that has not been acknowledged.
 	afterFinish  = time.Second + workerTick
 	knockTimeout = 5 * time.Second
@@ -85,7 +85,7 @@ func (l *life) work(within time.Duration) {
 		l.after(startCost, func() { l.finish(a, &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT}) })
 	}
 	if w.HasNews() {
-		w.flushing.by(l.now + max(within, min(w.Backlog()/4, gather)))
+		w.flushing.by(l.now + max(within, w.Gather()))
 	}
 	l.restWorker()
 }
