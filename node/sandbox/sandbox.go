@@ -121,6 +121,8 @@ type Task struct {
 	// reaches no other. Reusing a directory is faster than making a new one.
 	Dir  string
 	Argv []string
+	// Digest, if set, stands for the content of the file that Argv[0] names, which then need not be read again.
+	Digest []byte
 	// Env is added to the sandbox's own PATH, HOME, TMPDIR and LANG, and may replace them.
 	Env []string
 	// Stdout and Stderr each get one Write at a time, and none after Run has returned. An error
@@ -182,4 +184,6 @@ type Exit struct {
 	CPU time.Duration
 	// PeakMemory is in bytes. It is 0 for a task both too short and too small to measure.
 	PeakMemory int64
+	// Untouched says that the task is known to have used no file. Only a WASI module can be.
+	Untouched bool
 }

@@ -21,6 +21,7 @@ type (
 	wasiRequest struct {
 		Dir       string
 		Argv, Env []string
+		Digest    []byte
 		Memory    int64
 	}
 )
@@ -73,7 +74,7 @@ func startWASI(cfg Config, s scratch) (cell, error) {
 }
 
 func (c *wasiCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error) {
-	if err := c.enc.Encode(wasiRequest{Dir: filepath.Join(c.cfg.Dir, t.Dir), Argv: t.Argv, Env: t.Env, Memory: t.Memory}); err != nil {
+	if err := c.enc.Encode(wasiRequest{Dir: filepath.Join(c.cfg.Dir, t.Dir), Argv: t.Argv, Env: t.Env, Digest: t.Digest, Memory: t.Memory}); err != nil {
 		return Exit{}, false, fmt.Errorf("sandbox: the task's runner has ended: %w", err)
 	}
 	w.follow(wasiChild{tree{root: c.process.Pid, withRoot: true}}, t)

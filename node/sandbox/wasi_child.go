@@ -36,6 +36,7 @@ type wasiHost struct {
 	// source is the last module, which compiled is made from, and next is room to read another.
 	source, next *bytes.Buffer
 	compiled     wazero.CompiledModule
+	digest       []byte
 	// config has the last task's environment, env.
 	config wazero.ModuleConfig
 	env    []string
@@ -153,8 +154,15 @@ func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.W
 		return Exit{}, fmt.Errorf("sandbox: %w", err)
 	}
 	name := req.Argv[0]
-	if failed := h.load(ctx, h.mounted[workMount].root, name); failed != nil {
-		return *failed, nil
+	if len(req.Digest) == 0 || !bytes.Equal(req.Digest, h.digest) {
+		h.digest = nil
+		if failed := h.load(ctx, h.mounted[workMount].root, name); failed != nil {
+			return *failed, nil
+		}
+		h.digest = req.Digest
+	}
+	for _, m := range h.mounted {
+		m.used = false
 	}
 	h.memory.limit = uint64(req.Memory)
 	defer h.memory.reset()
@@ -165,8 +173,8 @@ func (h *wasiHost) run(ctx context.Context, req wasiRequest, stdout, stderr io.W
 		exit = *overLimit(OutOfMemory, Task{Memory: req.Memory})
 	}
 	exit.CPU, exit.PeakMemory = ownCPU()-before, int64(h.memory.size)
+	exit.Untouched = !slices.ContainsFunc(h.mounted, func(m *rootedFS) bool { return m.used })
 	if tmp := h.mounted[tmpMount]; tmp.used {
-		tmp.used = false
 		return exit, emptyDir(tmp.root.Name())
 	}
 	return exit, nil

@@ -154,8 +154,10 @@ func (r *run) try() (*wire.Result, error) {
 		return nil, err
 	}
 	// The task's writes may have failed, whether or not it noticed.
-	if err := r.service.db.Room(0); err != nil && exit.Cause != sandbox.OutOfDisk {
-		return nil, err
+	if !exit.Untouched && exit.Cause != sandbox.OutOfDisk {
+		if err := r.service.db.Room(0); err != nil {
+			return nil, err
+		}
 	}
 	result := &wire.Result{
 		Outcome: wire.Outcome_OUTCOME_DONE, ExitCode: new(int32(exit.Code)),
@@ -190,7 +192,10 @@ func (r *run) try() (*wire.Result, error) {
 	if result.Stderr, err = r.stderr.blob(); err != nil {
 		return nil, err
 	}
-	if err = errOverDisk; exit.Cause != sandbox.OutOfDisk {
+	switch {
+	case exit.Cause == sandbox.OutOfDisk:
+		err = errOverDisk
+	case !exit.Untouched || len(globs) > 0 || !w.onlyShared():
 		result.Outputs, err = w.collect(globs, r.limits.Disk, r.store)
 	}
 	if errors.Is(err, errOverDisk) {
@@ -232,6 +237,9 @@ func (r *run) runIn(b *box, w *workspace) (sandbox.Exit, error) {
 	}
 	t := r.limits.Under(&r.yard.brake)
 	t.Dir, t.Argv, t.Env, t.Stdout, t.Stderr = w.name, texts(task.Argv), texts(task.Env), &r.stdout, &r.stderr
+	if program := w.placed[path.Clean(t.Argv[0])]; program != nil {
+		t.Digest = program.file.Blob.GetHash()
+	}
 	if r.warned != nil {
 		ended := make(chan struct{})
 		defer close(ended)

@@ -80,6 +80,17 @@ func (w *workspace) remove() {
 	_ = removeAll(w.dir) // What is left goes with the job.
 }
 
+// onlyShared reports whether all that was placed is for the next task too, and notes its size.
+func (w *workspace) onlyShared() bool {
+	w.size = 0
+	for _, p := range w.placed {
+		if w.size += p.info.Size(); !p.shared {
+			return false
+		}
+	}
+	return true
+}
+
 // empty deletes the shared inputs, which are all that a tidy workspace holds.
 func (w *workspace) empty() (err error) {
 	for name := range w.placed {

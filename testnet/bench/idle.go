@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -8,22 +9,24 @@ import (
 	"github.com/peergrid/peergrid/overlay"
 )
 
-// idle measures the second minute after a job.
+// idle measures the second minute after a job, in which the nodes store what they made of it, and the third.
 func idle(g *grid) error {
 	if _, err := g.cli("run", array(*tasks), "--", "/bin/true"); err != nil {
 		return err
 	}
-	processes := map[*process.Process]string{}
+	var processes []*process.Process
+	roles := map[*process.Process]string{}
 	for i, n := range g.nodes {
 		status, err := n.Client().Node.Status(g.ctx, nil)
 		if err != nil {
 			return err
 		}
-		processes[&process.Process{Pid: status.Pid}] = []string{"the owner, ", "a worker, "}[min(i, 1)] + status.Role
+		processes = append(processes, &process.Process{Pid: status.Pid})
+		roles[processes[i]] = []string{"the owner, ", "a worker, "}[min(i, 1)] + status.Role
 	}
-	for minute := range 2 {
+	for minute := range 3 {
 		overlay.Sleep(g.ctx, time.Minute)
-		for p, role := range processes {
+		for _, p := range processes {
 			cpu, err := p.Percent(0) // Since the last call.
 			if err != nil {
 				return err
@@ -32,9 +35,8 @@ func idle(g *grid) error {
 			if err != nil {
 				return err
 			}
-			if minute == 1 {
-				reportOne(role, 0, float64(memory.RSS)/(1<<20), "MiB resident")
-				reportOne("", 2, cpu, "% of a core")
+			if minute > 0 {
+				reportOne(fmt.Sprintf("%s, minute %d", roles[p], minute+1), 2, cpu, fmt.Sprintf("%% of a core, %d MiB resident", memory.RSS>>20))
 			}
 		}
 	}

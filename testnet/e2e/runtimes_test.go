@@ -100,7 +100,20 @@ func (p *peer) exercise(command ...string) {
 func TestAWebAssemblyModule(t *testing.T) {
 	n := newNetwork(t)
 	n.buildGo("double.wasm", "wasip1", "wasm", doubler)
-	n.up("node", "--cpus", "1").exercise("--", "./double.wasm")
+	node := n.up("node", "--cpus", "1")
+	node.exercise("--", "./double.wasm")
+
+	// These use no file, and differ only in whether their one instruction traps.
+	const head = "\x00asm\x01\x00\x00\x00\x01\x04\x01\x60\x00\x00\x03\x02\x01\x00\x07\x0a\x01\x06_start\x00\x00\x0a\x05\x01\x03\x00"
+	for _, instruction := range []string{"\x01", "\x00", "\x01"} {
+		n.write("m.wasm", head+instruction+"\x0b")
+		if _, stderr, err := node.try("run", "--array", "1-3", "--", "./m.wasm"); (err != nil) != (instruction == "\x00") {
+			t.Errorf("instruction %q gave %v: %s", instruction, err, stderr)
+		}
+	}
+	if _, stderr, _ := node.try("run", "--output", "out", "--", "./m.wasm"); !strings.Contains(stderr, "nothing that matches") {
+		t.Errorf("a missing output gave %q", stderr)
+	}
 }
 
 func TestEachGPUGoesToOneTaskAtATime(t *testing.T) {
