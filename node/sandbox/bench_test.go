@@ -24,8 +24,8 @@ func BenchmarkTrue(b *testing.B) {
 		must(b, cmd.Run())
 	})
 	for _, v := range variants {
-		if v.runtime == WASI {
-			continue // It has no /bin/true.
+		if v.runtime != "" {
+			continue // Only the tiers are compared.
 		}
 		b.Run(v.name, func(b *testing.B) { benchmarkTrue(b, v, 1) })
 		b.Run(v.name+"+changing-directory", func(b *testing.B) { benchmarkTrue(b, v, 2) })

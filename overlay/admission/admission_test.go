@@ -30,7 +30,7 @@ func found() *member {
 	return &member{Key: key, network: key.ID}
 }
 
-func (m *member) invite() *Token { return Invite(m.Key, m.network, m.grant, expiry, nil) }
+func (m *member) invite() *Token { return Rights{}.Invite(m.Key, m.network, m.grant, expiry, nil) }
 
 func (m *member) admit(t *testing.T, token *Token) *member {
 	t.Helper()
@@ -92,7 +92,7 @@ func TestForgeries(t *testing.T) {
 		"an invite without its key":   otherKey,
 		"a plain member's invite":     admitted(honest.invite(), founder, expiry),
 		"an invite to another place":  admitted(found().invite(), founder, expiry),
-		"another admin's grant":       admitted(Invite(honest.Key, founder.ID, admin.grant, expiry, nil), founder, expiry),
+		"another admin's grant":       admitted(Rights{}.Invite(honest.Key, founder.ID, admin.grant, expiry, nil), founder, expiry),
 		"a grant by an admin, not it": admitted(admin.appoint(founder.admit(t, token)).invite(), founder, expiry),
 	} {
 		if _, err := Verify(founder.ID, stranger.ID, cert); err == nil {
@@ -122,7 +122,7 @@ func TestNoBitOfACertificateCanChange(t *testing.T) {
 
 func TestTokens(t *testing.T) {
 	founder := found()
-	token := Invite(founder.Key, founder.ID, nil, expiry, []*wire.Contact{{Id: []byte(founder.ID)}})
+	token := Rights{}.Invite(founder.Key, founder.ID, nil, expiry, []*wire.Contact{{Id: []byte(founder.ID)}})
 	text := token.String()
 	seeded.Check(t, func(t *rapid.T) {
 		at := rapid.IntRange(0, len(text)-1).Draw(t, "at")

@@ -34,12 +34,7 @@ type Token struct {
 	invite *wire.Signed
 }
 
-// Invite makes a token for members. The issuer is the founder, or an admin with its grant as authority.
-func Invite(issuer wire.Key, network peer.ID, authority *wire.Signed, expires time.Time, seeds []*wire.Contact) *Token {
-	return Rights{}.Invite(issuer, network, authority, expires, seeds)
-}
-
-// Invite makes a token that grants these rights.
+// Invite makes a token that grants these rights. The issuer is the founder, or an admin with its grant as authority.
 func (rights Rights) Invite(issuer wire.Key, network peer.ID, authority *wire.Signed, expires time.Time, seeds []*wire.Contact) *Token {
 	t := &Token{Network: network, Expires: expires.Truncate(time.Second), Seeds: seeds, seed: make([]byte, ed25519.SeedSize)}
 	rand.Read(t.seed)
