@@ -88,6 +88,10 @@ func (r *run) execute() *wire.Result {
 		if r.ctx.Err() == nil {
 			r.service.log.Warn("cannot run a task", "job", r.attempt.ID.Job, "error", err)
 		}
+		// A disk that is full without the task's files says nothing of the task, and so must never fail it.
+		if r.service.db.Room(0) != nil {
+			return &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "its disk is nearly full"}
+		}
 		return &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: clean(err.Error())}
 	}
 	if r.spilled {

@@ -19,7 +19,7 @@ func (n *network) upTight(flags ...string) (tight *peer, filler string) {
 	n.t.Cleanup(func() { check(n.t, exec.Command("umount", "--lazy", small).Run()) })
 	tight = n.prepare(nil, "tight")
 	tight.Dir = filepath.Join(small, "node")
-	tight.start(append(flags, "--name", "tight", "--listen", "127.0.0.1:0", "--cpus", "1", "--join", n.token)...)
+	tight.start(append([]string{"--name", "tight", "--listen", "127.0.0.1:0", "--cpus", "1", "--join", n.token}, flags...)...)
 	return tight, filepath.Join(small, "filler")
 }
 
@@ -65,4 +65,16 @@ func TestAFileCutByAFullDiskIsNotAResult(t *testing.T) {
 	if size := must(os.Stat(filepath.Join(n.work, "got", "1", "out")))(t).Size(); size != 3_000_000 {
 		t.Errorf("the output has %d bytes", size)
 	}
+}
+
+// The job comes in the seconds before the worker sees that it should stop lending.
+func TestAWorkersFullDiskFailsNoJob(t *testing.T) {
+	n := newNetwork(t)
+	owner := n.up("owner", "--cpus", "0")
+	worker, filler := n.upTight("--cpus", "2")
+	check(t, exec.Command("fallocate", "-l", "310M", filler).Run())
+	id := owner.run("submit", "--array", "1-20", "--", "true")
+	await(t, "the worker lends no more", func() bool { return worker.status().Idle == "its disk is nearly full" })
+	check(t, os.Remove(filler))
+	owner.run("wait", id)
 }

@@ -91,7 +91,7 @@ func TestAStrangerGetsNothingButARefusal(t *testing.T) {
 			check(t, protodelim.UnmarshalFrom(bytes.NewReader(ask("/peergrid/hello/1", func(private crypto.PrivKey) proto.Message {
 				key, mine := wire.NewKey(private), &wire.Hello{Generation: 1, Network: []byte(id)}
 				if forge {
-					mine.Join = admission.Invite(key, id, nil, time.Now().Add(time.Hour), nil).Claim(key.ID)
+					mine.Join = admission.Rights{}.Invite(key, id, nil, time.Now().Add(time.Hour), nil).Claim(key.ID)
 				}
 				return mine
 			})), &hello))
