@@ -135,7 +135,7 @@ func testPause(t *testing.T, f *fixture) {
 	var before int
 	eventually(t, "the task stands", func() bool {
 		before = ticks()
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(time.Second)
 		return ticks() == before
 	})
 	// The whole time limit passes, in which no other task starts.

@@ -130,7 +130,8 @@ func (c *slurmCell) close() { c.guard.close() }
 func (c *slurmCell) usage(int64) usage { return usage{} }
 
 func (c *slurmCell) suspend(still bool) {
-	_ = os.WriteFile(c.scratch.path(slurmPaused), map[bool][]byte{true: {1}}[still], 0o600)
+	// Writing the file again would empty it for a moment, and the task would go on.
+	_ = os.Truncate(c.scratch.path(slurmPaused), map[bool]int64{true: 1}[still])
 }
 
 func (c *slurmCell) warn() { _ = os.WriteFile(c.scratch.path(slurmWarned), []byte{1}, 0o600) }
