@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 )
@@ -31,6 +30,8 @@ type containerCell struct {
 // processHeadroom lets the watch see too many processes before the engine makes forks fail, which
 // would leave no reason to tell.
 const processHeadroom = 256
+
+const startPatience = 5 * time.Minute
 
 func startContainer(cfg Config, s scratch) (cell, error) {
 	if cfg.Engine.Command == "" || !strings.Contains(cfg.Image, digestMark) {
@@ -190,8 +191,7 @@ func limitFlags(t Task) (flags []string) {
 type container struct {
 	engine, name string
 	paused       bool
-	asked        bool
-	pid          atomic.Int64 // of its first process, if the engine runs on this kernel
+	pid          int // of its first process, if the engine runs on this kernel
 }
 
 // attend starts the container and waits for it.
@@ -205,14 +205,25 @@ func (c *container) attend(ctx context.Context, t Task, w *watch) (Exit, error) 
 	err := errors.Join(errOut, errErr)
 	if err == nil {
 		cmd.Stdout, cmd.Stderr = stdout.in, stderr.in
-		watched := t
-		watched.CPUs = 0 // the engine sees to that
-		w.follow(c, watched)
-		_ = cmd.Run() // the container's state tells more
+		err = cmd.Start()
+	}
+	if err == nil {
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			_ = cmd.Wait() // the container's state tells more
+		}()
+		if c.awaitStart(ended, cancel) {
+			watched := t
+			watched.CPUs = 0 // the engine sees to that
+			w.follow(c, watched)
+		}
+		<-ended
 	}
 	stdout.finish()
 	stderr.finish()
-	exit := Exit{CPU: w.cpuSeen()}
+	var exit Exit
+	_, exit.CPU = w.cpuSeen()
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return exit, err
 	}
@@ -228,10 +239,31 @@ func (c *container) attend(ctx context.Context, t Task, w *watch) (Exit, error) 
 	return exit, err
 }
 
+// awaitStart reports whether the container has begun to run. The engine's time until then is not the task's.
+func (c *container) awaitStart(ended <-chan struct{}, fail func(error)) bool {
+	patience := time.AfterFunc(startPatience, func() { fail(fmt.Errorf("sandbox: %s has not started the container in %v", c.engine, startPatience)) })
+	defer patience.Stop()
+	for {
+		select {
+		case <-ended:
+			return false
+		case <-time.After(usualLook):
+		}
+		var id string
+		var pid int
+		state, _ := brisk(c.engine, "inspect", "--format", "{{.Id}} {{.State.Pid}}", c.name)
+		if _, _ = fmt.Sscan(state, &id, &pid); pid > 0 {
+			if strings.Contains(readFile(fmt.Sprint("/proc/", pid, "/cgroup")), id) {
+				c.pid = pid
+			}
+			return true
+		}
+	}
+}
+
 func (c *container) suspend(still bool) {
 	verb := map[bool]string{true: "pause", false: "unpause"}[still]
 	if c.paused != still {
-		// It fails for one that has yet to start, and is then tried again.
 		if _, err := brisk(c.engine, verb, c.name); err == nil {
 			c.paused = still
 		}
@@ -241,23 +273,14 @@ func (c *container) suspend(still bool) {
 func (c *container) warn() { _, _ = brisk(c.engine, "kill", "--signal=TERM", c.name) }
 
 func (c *container) usage(memoryLimit int64) usage {
-	if !c.asked && runtime.GOOS == "linux" {
-		var id string
-		var pid int
-		state, _ := brisk(c.engine, "inspect", "--format", "{{.Id}} {{.State.Pid}}", c.name)
-		_, _ = fmt.Sscan(state, &id, &pid)
-		if c.asked = pid > 0; c.asked && strings.Contains(readFile(fmt.Sprint("/proc/", pid, "/cgroup")), id) {
-			c.pid.Store(int64(pid))
-		}
+	if c.pid == 0 {
+		return usage{}
 	}
-	if pid := c.pid.Load(); pid != 0 {
-		return tree{root: int(pid)}.usage(memoryLimit)
-	}
-	return usage{}
+	return tree{root: c.pid}.usage(memoryLimit)
 }
 
 func (c *container) addUnlinked(sum *Tally) {
-	if pid := c.pid.Load(); pid != 0 {
-		tree{root: int(pid)}.addUnlinked(sum)
+	if c.pid != 0 {
+		tree{root: c.pid}.addUnlinked(sum)
 	}
 }

@@ -81,7 +81,8 @@ func (c *wasiCell) run(ctx context.Context, t Task, w *watch) (Exit, bool, error
 	stop := context.AfterFunc(ctx, func() { _ = c.process.Kill() })
 	exit, err := receiveEvents(c.dec, t)
 	if !stop() {
-		exit.CPU = w.cpuSeen()
+		first, last := w.cpuSeen()
+		exit.CPU = last - first
 		return exit, false, context.Cause(ctx)
 	}
 	return exit, err == nil, err

@@ -225,11 +225,11 @@ func (w *watch) throttle(now time.Time, cpu time.Duration) time.Duration {
 	return w.period
 }
 
-// cpuSeen is the CPU time between the first look and the last, for a cell that has no better figure.
-func (w *watch) cpuSeen() time.Duration {
+// cpuSeen is the CPU time at the first look and at the last, for a cell that has no better figure.
+func (w *watch) cpuSeen() (first, last time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.lastCPU - w.firstCPU
+	return w.firstCPU, w.lastCPU
 }
 
 // finish ends the watch, and corrects what the cell returned if a limit was the reason.
