@@ -114,6 +114,8 @@ type compiler struct {
 	published map[string]*Published
 	// stack has the services that are being expanded.
 	stack []*service
+	// least remembers what leastSteps has found.
+	least map[*serviceDef]int
 	// spent is about the size of all that has been tried, which services, parameters and backtracking can multiply.
 	spent job.Size
 	// checking stands for the entry of a service that is being checked, with all its recipes, and read lists its files.
@@ -130,7 +132,7 @@ func newCompiler(file string, opts Options) *compiler {
 	}
 	return &compiler{
 		Options: opts, file: file, flow: &Flow{steps: map[string]int{}, data: map[string]int{}},
-		dataLines: map[string]int{}, listings: job.Listings{}, loaded: map[string]*service{}, published: map[string]*Published{},
+		dataLines: map[string]int{}, listings: job.Listings{}, least: map[*serviceDef]int{}, loaded: map[string]*service{}, published: map[string]*Published{},
 	}
 }
 

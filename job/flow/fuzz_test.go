@@ -137,6 +137,7 @@ func TestLimits(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		nested(30, "a: {service: s%[2]d, with: {p: '"+strings.Repeat("{p}", 50)+"'}}"):                "takes more than 64MiB",
+		nested(30, "a: {service: s%[2]d}, b: {service: s%[2]d}"):                                      "expands to more than 100000 steps",
 		nested(33, "a: {service: s%[2]d}"):                                                            "at most 32 deep",
 		"x0: &x0 {a: b}\n" + repeat(30, "x%[2]d: &x%[2]d {<<: [*x%[1]d, *x%[1]d]}\n") + "steps: *x30": "aliases stand for more",
 		"steps: {a: {shell: x, out: {" + repeat(1001, "o%d: %d, ") + "}}}":                            "at most 1000 names",

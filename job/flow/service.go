@@ -83,6 +83,29 @@ func (c *compiler) load(at place, name string, o *origin) *service {
 	return c.loaded[absolute(name)]
 }
 
+// leastSteps is how many steps one will come to at least, as far as its own file tells, so that too many are refused before any is compiled.
+func (c *compiler) leastSteps(services map[string]*serviceDef, step *stepDef) int {
+	s := services[step.service.value]
+	if s == nil || step.service.line == 0 {
+		return 1
+	}
+	if c.least[s] == 0 {
+		c.least[s] = 1 // for a service that is made of itself
+		var counts []int
+		for _, r := range s.recipes {
+			count := 0
+			for _, inner := range r.steps {
+				count = min(count+c.leastSteps(services, inner), MaxSteps+1)
+			}
+			counts = append(counts, count)
+		}
+		if len(counts) > 0 {
+			c.least[s] = max(1, slices.Min(counts))
+		}
+	}
+	return c.least[s]
+}
+
 // use compiles a step that names a service.
 func (c *compiler) use(sc *scope, def *stepDef, k *call) *built {
 	at := k.on(def.service.line)

@@ -40,10 +40,11 @@ func (f fan) spreads() bool { return f.Kind != Own || len(f.items) > 0 }
 
 func (c *compiler) step(sc *scope, def *stepDef) *built {
 	k := &call{place: place{sc.origin, def.name.line, sc.prefix + def.name.value}, imposed: sc.imposed}
-	if len(c.flow.Steps) >= MaxSteps {
+	tooMany := len(c.flow.Steps)+c.leastSteps(sc.services, def) > MaxSteps
+	if tooMany {
 		c.report(Problem{File: c.file, Message: fmt.Sprintf("the flow expands to more than %d steps", MaxSteps)})
 	}
-	if len(c.flow.Steps) >= MaxSteps || c.err != nil || c.problems.full() || !c.spend(perPart+len(k.step)+perName*len(k.after)) {
+	if tooMany || c.err != nil || c.problems.full() || !c.spend(perPart+len(k.step)+perName*len(k.after)) {
 		c.failures++
 		return nil
 	}
