@@ -9,6 +9,20 @@ import (
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
+// MaxDemand bounds the weight of one owner's demand. The class that reaches it is the last to count.
+const MaxDemand = 1024
+
+// Weight is what a class costs a super-peer to compile and to match. It is 1 for all but long or costly expressions.
+// The query is nil if the needs do not compile.
+func Weight(needs *wire.Needs, q *Query) int {
+	const bytes, steps = 16 << 10, 100
+	weight := max(1, Size(needs)/bytes)
+	if q != nil {
+		weight = max(weight, int(q.Cost()/steps))
+	}
+	return weight
+}
+
 // Size is roughly the memory that the needs take once they are compiled. The time to compile them goes with it.
 func Size(needs *wire.Needs) int {
 	text := needs.GetRequire() + needs.GetRank()

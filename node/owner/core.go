@@ -16,8 +16,8 @@ import (
 const (
 	// MaxWorkers caps the workers that an owner is linked to at once.
 	MaxWorkers = 512
-	// A demand lists the first perLine queues of those with the same needs, and maxClasses in all.
-	perLine, maxClasses = 32, 1024
+	// A demand lists the first perLine queues of those with the same needs.
+	perLine = 32
 	// maxUncommitted is how many results may wait for the disk before no more work is asked for.
 	maxUncommitted = 20_000
 )
@@ -93,6 +93,7 @@ type Core struct {
 	fickle bool
 	// served is when an offer was last used, or nothing was waiting.
 	served time.Duration
+	rota   rota
 
 	commit      Commit
 	uncommitted int

@@ -54,7 +54,7 @@ func (c *Core) front() (front []*queue) {
 		}
 	}
 	slices.SortFunc(front, compareQueues)
-	return front[:min(len(front), maxClasses)]
+	return c.rota.pick(front)
 }
 
 func (c *Core) demand(now time.Duration) *wire.Demand {

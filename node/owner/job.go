@@ -25,6 +25,8 @@ type Job struct {
 	usesTrust              bool
 	// line is the same for jobs with the same needs.
 	line string
+	// weight is what each of its queues takes of a demand.
+	weight int
 
 	// settled has a bit for each task with a final result. The tasks from cursor on that are
 	// neither settled nor in tasks have never been out, and fresh counts them.
@@ -171,7 +173,7 @@ func NewJob(record *wire.JobRecord, spec *job.Spec, inputs []*wire.Input) (*Job,
 	}
 	alike := proto.CloneOf(j.terms.Needs)
 	alike.Tasks = 0
-	j.usesTrust, j.line = query.UsesTrust(), string(wire.Marshal(alike))
+	j.usesTrust, j.line, j.weight = query.UsesTrust(), string(wire.Marshal(alike)), discovery.Weight(j.terms.Needs, query)
 	return j, j.formGang()
 }
 

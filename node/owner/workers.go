@@ -249,7 +249,7 @@ func (c *Core) shut(now time.Duration, w *worker) {
 
 // Tick gives up on workers that stay away, and closes idle links.
 func (c *Core) Tick(now time.Duration) {
-	c.stale = c.stale || c.fickle
+	c.stale = c.rota.advance(now) || c.stale || c.fickle
 	c.advance(now)
 	c.tickWishes(now)
 	c.reviewTails(now)

@@ -11,13 +11,6 @@ import (
 	"github.com/peergrid/peergrid/sched"
 )
 
-// MaxClasses bounds one owner's demand.
-const MaxClasses = 1024
-
-// Of a demand, only the first classes count that together take maxSize to compile, and maxSteps to match with one worker.
-// The rest get their turn as those end.
-const maxSize, maxSteps = 16 << 20, 100_000
-
 // maxUnseen is how many offers an owner may leave unread before it gets no more.
 const maxUnseen = 1 << 15
 
@@ -89,17 +82,15 @@ func (c *Core) setDemand(m *member, demand *wire.Demand) {
 	for _, o := range m.unseen {
 		unseen[o.class] += o.count
 	}
-	size, steps, counted := 0, 0.0, map[*discovery.Query]bool{}
-	for _, raw := range demand.Classes[:min(len(demand.Classes), MaxClasses)] {
-		if size > maxSize || steps > maxSteps {
+	weight := 0
+	for _, raw := range demand.Classes {
+		if weight >= discovery.MaxDemand {
 			break
 		}
-		next := c.newClass(raw)
-		if next == nil || !counted[next.query] {
-			size += discovery.Size(raw.Needs)
-		}
-		if next != nil {
-			steps, counted[next.query] = steps+next.query.Cost(), true
+		if next := c.newClass(raw); next == nil {
+			weight += discovery.Weight(raw.Needs, nil)
+		} else {
+			weight += discovery.Weight(raw.Needs, next.query)
 			old := before[raw.Id]
 			if old == nil {
 				c.arrivals++

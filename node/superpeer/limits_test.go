@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/peergrid/peergrid/discovery"
 	"github.com/peergrid/peergrid/internal/wire"
 )
 
@@ -30,8 +31,8 @@ func TestAWorkerIsBookedForBoundedTasks(t *testing.T) {
 func TestOnlyTheFirstClassesOfADemandCount(t *testing.T) {
 	g := newTestGrid(t)
 	rogue := g.join(0, 1)
-	g.say(rogue, &wire.FromMember{Demand: tinyTasks(2 * MaxClasses)})
-	if n := len(g.members[rogue].classes); n != MaxClasses {
+	g.say(rogue, &wire.FromMember{Demand: tinyTasks(2 * discovery.MaxDemand)})
+	if n := len(g.members[rogue].classes); n != discovery.MaxDemand {
 		t.Errorf("%d classes are kept", n)
 	}
 }

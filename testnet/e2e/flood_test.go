@@ -75,7 +75,7 @@ func TestAMemberThatFloods(t *testing.T) {
 			load := &wire.Load{Running: []*wire.Booking{{Resources: &wire.Resources{Cpus: 1}, Count: 1 << 30}}, Seen: make([]uint64, 10_000)}
 			for turn := range 8 {
 				demand := new(wire.Demand)
-				for n := range superpeer.MaxClasses {
+				for n := range discovery.MaxDemand {
 					demand.Classes = append(demand.Classes, &wire.Class{Id: uint64(n), Count: 1 << 40, Needs: costlyNeeds(turn<<10 + n)})
 				}
 				link.Send(&wire.FromMember{Demand: demand})
