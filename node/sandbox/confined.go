@@ -208,41 +208,41 @@ func (c *confinedCell) await(stdout, stderr io.Writer) (reply, error) {
 	for i, f := range []*os.File{c.socket, c.pipes[0], c.pipes[1]} {
 		fds[i] = unix.PollFd{Fd: int32(f.Fd()), Events: unix.POLLIN}
 	}
-	for replied := false; !replied; {
+	for {
 		if _, err := unix.Poll(fds[:], -1); errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			return rep, err
 		}
-		if replied = fds[0].Revents != 0; replied {
-			if err := c.dec.Decode(&rep); err != nil {
-				return rep, fmt.Errorf("the helper has died: %w", err)
-			} else if rep.Err != "" {
-				return rep, errors.New(rep.Err)
-			}
+		if fds[0].Revents != 0 {
+			break
 		}
-		for i, w := range writers {
-			for more := fds[1+i].Revents != 0; more; more = more && replied {
-				var err error
-				if more, err = c.forward(i, w); err != nil {
-					return rep, err
-				}
-			}
+		if err := c.forward(fds[1:], writers, false); err != nil {
+			return rep, err
 		}
 	}
-	return rep, nil
+	if err := c.dec.Decode(&rep); err != nil {
+		return rep, fmt.Errorf("the helper has died: %w", err)
+	} else if rep.Err != "" {
+		return rep, errors.New(rep.Err)
+	}
+	return rep, c.forward(fds[1:], writers, true)
 }
 
-// forward passes on one chunk of a pipe, and reports whether there was any.
-func (c *confinedCell) forward(pipe int, w io.Writer) (bool, error) {
-	n, _ := unix.Read(int(c.pipes[pipe].Fd()), c.chunk[:]) // it never waits, so it fails only when empty
-	if n <= 0 {
-		return false, nil
+// forward passes on one chunk of each pipe that is ready, or all that is in it.
+func (c *confinedCell) forward(pipes []unix.PollFd, to [2]io.Writer, all bool) error {
+	for i, pipe := range pipes {
+		for more := pipe.Revents != 0; more; more = all {
+			n, _ := unix.Read(int(pipe.Fd), c.chunk[:]) // it never waits, so it fails only when empty
+			if n <= 0 {
+				break
+			}
+			if _, err := to[i].Write(c.chunk[:n]); err != nil {
+				return writeError{err}
+			}
+		}
 	}
-	if _, err := w.Write(c.chunk[:n]); err != nil {
-		return false, writeError{err}
-	}
-	return true, nil
+	return nil
 }
 
 func (c *confinedCell) hangUp() {

@@ -10,13 +10,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -98,9 +96,6 @@ func testExits(t *testing.T, f *fixture) {
 		{"sleep 60 & kill -KILL $!; wait $!", Exited, 137},
 		{"timeout 0.01 sleep 60", Exited, 124},
 	} {
-		if c.code == 129 && f.tier == None && signal.Ignored(syscall.SIGHUP) {
-			continue // Under nohup, which that tier passes on.
-		}
 		if r := f.run(Task{Argv: sh(c.script)}); r.Cause != c.cause || r.Code != c.code {
 			t.Errorf("%s: got %+v, want %v with %d", c.script, r, c.cause, c.code)
 		}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -43,7 +45,17 @@ type group struct {
 
 const guardScript = `while read -r id; do last=$id; done; [ -z "$last" ] || kill -s KILL -- "-$last"`
 
+// catchIgnored has the node catch and drop the signals that it was started to ignore, as by nohup. Tasks would ignore them too.
+var catchIgnored = sync.OnceFunc(func() {
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+})
+
 func newGroup() (*group, error) {
+	catchIgnored()
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err

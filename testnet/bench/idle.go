@@ -14,19 +14,21 @@ func idle(g *grid) error {
 	if _, err := g.cli("run", array(*tasks), "--", "/bin/true"); err != nil {
 		return err
 	}
-	var processes []*process.Process
-	roles := map[*process.Process]string{}
+	type node struct {
+		*process.Process
+		role string
+	}
+	var nodes []node
 	for i, n := range g.nodes {
 		status, err := n.Client().Node.Status(g.ctx, nil)
 		if err != nil {
 			return err
 		}
-		processes = append(processes, &process.Process{Pid: status.Pid})
-		roles[processes[i]] = []string{"the owner, ", "a worker, "}[min(i, 1)] + status.Role
+		nodes = append(nodes, node{&process.Process{Pid: status.Pid}, []string{"the owner, ", "a worker, "}[min(i, 1)] + status.Role})
 	}
 	for minute := range 3 {
 		overlay.Sleep(g.ctx, time.Minute)
-		for _, p := range processes {
+		for _, p := range nodes {
 			cpu, err := p.Percent(0) // Since the last call.
 			if err != nil {
 				return err
@@ -36,7 +38,7 @@ func idle(g *grid) error {
 				return err
 			}
 			if minute > 0 {
-				reportOne(fmt.Sprintf("%s, minute %d", roles[p], minute+1), 2, cpu, fmt.Sprintf("%% of a core, %d MiB resident", memory.RSS>>20))
+				reportOne(fmt.Sprintf("%s, minute %d", p.role, minute+1), 2, cpu, fmt.Sprintf("%% of a core, %d MiB resident", memory.RSS>>20))
 			}
 		}
 	}
