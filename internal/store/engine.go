@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
@@ -22,6 +23,8 @@ const (
 // which would be most of what an idle node costs.
 type engine struct {
 	dir string
+	// fullAt is when the free space was last seen below the Reserve.
+	fullAt atomic.Pointer[time.Time]
 
 	mu         sync.Mutex
 	db         *badger.DB // nil at rest

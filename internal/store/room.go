@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
 )
@@ -27,7 +28,16 @@ func (e *engine) Free() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	if usage.Free < Reserve {
+		e.fullAt.Store(new(time.Now()))
+	}
 	return int64(usage.Free), nil
+}
+
+// WasFullSince reports whether any look at the disk since then has found it down to the Reserve.
+func (s *Store) WasFullSince(then time.Time) bool {
+	at := s.fullAt.Load()
+	return at != nil && !at.Before(then)
 }
 
 // Room fails with ErrDiskFull unless size bytes can be written without touching the Reserve.

@@ -147,6 +147,9 @@ type Task struct {
 	// Output limits the bytes of stdout and stderr together. The writers get exactly that many.
 	Output int64
 
+	// Holds, if set, is told at each look how many bytes of memory the task holds on this machine.
+	Holds func(bytes int64)
+
 	brake *Brake
 }
 

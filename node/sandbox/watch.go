@@ -181,7 +181,9 @@ func (w *watch) look() {
 		w.timer.Reset(time.Millisecond)
 		return
 	}
-	w.over, w.peak = false, max(w.peak, used.memory)
+	if w.over, w.peak = false, max(w.peak, used.memory); w.limits.Holds != nil {
+		w.limits.Holds(used.memory)
+	}
 	cause := w.group.breach()
 	switch {
 	case over:

@@ -72,7 +72,7 @@ func (s *Service) fetchLocked(b *Batch) {
 				release()
 			}
 			s.core.lack(s.now(), b, lost)
-			s.core.Fetched(s.now(), b, err, onDisk(err) && s.db.Room(0) == nil)
+			s.core.Fetched(s.now(), b, err, onDisk(err) && !s.diskFull())
 		})
 	})
 }

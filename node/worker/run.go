@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/peergrid/peergrid/internal/store"
@@ -25,6 +26,8 @@ const (
 	// evictGrace is how long an evicted task has to save its checkpoint.
 	evictGrace = 10 * time.Second
 )
+
+var errWasFull = errors.New("the disk was nearly full while the task ran")
 
 // run is an attempt as it executes.
 type run struct {
@@ -44,6 +47,8 @@ type run struct {
 	// room is what is left of carryBytes, and spilled says that the outbox has been used.
 	room    int64
 	spilled bool
+	// memory is what it was last seen to hold.
+	memory atomic.Int64
 }
 
 func (s *Service) newRun(a *Attempt, y *yard) *run {
@@ -88,8 +93,7 @@ func (r *run) execute() *wire.Result {
 		if r.ctx.Err() == nil {
 			r.service.log.Warn("cannot run a task", "job", r.attempt.ID.Job, "error", err)
 		}
-		// A disk that is full without the task's files says nothing of the task, and so must never fail it.
-		if r.service.db.Room(0) != nil {
+		if errors.Is(err, errWasFull) || r.service.diskFull() {
 			return &wire.Result{Outcome: wire.Outcome_OUTCOME_RETURNED, Reason: "its disk is nearly full"}
 		}
 		return &wire.Result{Outcome: wire.Outcome_OUTCOME_FAULT, Reason: clean(err.Error())}
@@ -161,6 +165,8 @@ func (r *run) try() (*wire.Result, error) {
 	if !exit.Untouched && exit.Cause != sandbox.OutOfDisk {
 		if err := r.service.db.Room(0); err != nil {
 			return nil, err
+		} else if r.service.db.WasFullSince(started) {
+			return nil, errWasFull
 		}
 	}
 	result := &wire.Result{
@@ -199,7 +205,9 @@ func (r *run) try() (*wire.Result, error) {
 	switch {
 	case exit.Cause == sandbox.OutOfDisk:
 		err = errOverDisk
-	case !exit.Untouched || len(globs) > 0 || !w.onlyShared():
+	case exit.Untouched && len(globs) == 0 && w.onlyShared():
+		w.size = w.placedSize()
+	default:
 		result.Outputs, err = w.collect(globs, r.limits.Disk, r.store)
 	}
 	if errors.Is(err, errOverDisk) {
@@ -241,6 +249,7 @@ func (r *run) runIn(b *box, w *workspace) (sandbox.Exit, error) {
 	}
 	t := r.limits.Under(&r.yard.brake)
 	t.Dir, t.Argv, t.Env, t.Stdout, t.Stderr = w.name, texts(task.Argv), texts(task.Env), &r.stdout, &r.stderr
+	t.Holds = r.memory.Store
 	if program := w.placed[path.Clean(t.Argv[0])]; program != nil {
 		t.Digest = program.file.Blob.GetHash()
 	}

@@ -308,6 +308,7 @@ func (s *Service) tick() {
 		pause := 10 * time.Second
 		s.do(func() {
 			s.core.Expel(s.now(), s.host.Expelled)
+			s.watchMachineLocked()
 			keep, absent = s.core.Tick(s.now())
 			if time.Since(stored) > time.Hour {
 				keep, stored = s.core.Results(), time.Now() // To record their age.

@@ -80,15 +80,21 @@ func (w *workspace) remove() {
 	_ = removeAll(w.dir) // What is left goes with the job.
 }
 
-// onlyShared reports whether all that was placed is for the next task too, and notes its size.
+// onlyShared reports whether all that was placed is for the next task too.
 func (w *workspace) onlyShared() bool {
-	w.size = 0
 	for _, p := range w.placed {
-		if w.size += p.info.Size(); !p.shared {
+		if !p.shared {
 			return false
 		}
 	}
 	return true
+}
+
+func (w *workspace) placedSize() (size int64) {
+	for _, p := range w.placed {
+		size += p.info.Size()
+	}
+	return size
 }
 
 // empty deletes the shared inputs, which are all that a tidy workspace holds.

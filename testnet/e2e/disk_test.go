@@ -48,22 +48,35 @@ func TestANearlyFullDiskStopsIntake(t *testing.T) {
 
 // Another program fills the disk. The task takes no notice of its failed write, and exits with 0.
 func TestAFileCutByAFullDiskIsNotAResult(t *testing.T) {
-	n, cues := newNetwork(t), t.TempDir()
-	check(t, os.Chmod(cues, 0o777))
-	owner := n.up("owner", "--cpus", "0")
-	_, filler := n.upTight("--share", "cues="+cues+":rw")
-	id := owner.run("submit", "--use", "cues", "--shell",
-		`: > $PEERGRID_SHARE_CUES/begun; until [ -e $PEERGRID_SHARE_CUES/full ]; do sleep 0.05; done; head -c 3000000 /dev/zero > out; true`)
-	owner.awaitRunning(id)
-	await(t, "the task has begun", func() bool { return len(must(os.ReadDir(cues))(t)) > 0 })
-	check(t, exec.Command("sh", "-c", `! cat /dev/zero > "$0"`, filler).Run())
-	check(t, os.WriteFile(filepath.Join(cues, "full"), nil, 0o644))
-	await(t, "the attempt is over", func() bool { return owner.job(id).Running == 0 })
-	check(t, os.Remove(filler))
-	owner.run("wait", id)
-	owner.run("get", id, "--out-dir", "got")
-	if size := must(os.Stat(filepath.Join(n.work, "got", "1", "out")))(t).Size(); size != 3_000_000 {
-		t.Errorf("the output has %d bytes", size)
+	for name, freedFirst := range map[string]bool{"that stays full": false, "that is freed before the task ends": true} {
+		t.Run(name, func(t *testing.T) {
+			n, cues := newNetwork(t), t.TempDir()
+			check(t, os.Chmod(cues, 0o777))
+			cue := func(name string) { check(t, os.WriteFile(filepath.Join(cues, name), nil, 0o644)) }
+			owner := n.up("owner", "--cpus", "0")
+			worker, filler := n.upTight("--share", "cues="+cues+":rw")
+			id := owner.run("submit", "--use", "cues", "--shell", `await() { until [ -e $PEERGRID_SHARE_CUES/$1 ]; do sleep 0.05; done; }
+				: > $PEERGRID_SHARE_CUES/begun; await full; head -c 3000000 /dev/zero > out; await end`)
+			owner.awaitRunning(id)
+			await(t, "the task has begun", func() bool { return len(must(os.ReadDir(cues))(t)) > 0 })
+			check(t, exec.Command("sh", "-c", `! cat /dev/zero > "$0"`, filler).Run())
+			if freedFirst {
+				cue("full")
+				await(t, "the worker lends no more", func() bool { return worker.status().Idle == "its disk is nearly full" })
+				check(t, os.Remove(filler))
+				cue("end")
+			} else {
+				cue("end")
+				cue("full")
+				await(t, "the attempt is over", func() bool { return owner.job(id).Running == 0 })
+				check(t, os.Remove(filler))
+			}
+			owner.run("wait", id)
+			owner.run("get", id, "--out-dir", "got")
+			if size := must(os.Stat(filepath.Join(n.work, "got", "1", "out")))(t).Size(); size != 3_000_000 {
+				t.Errorf("the output has %d bytes", size)
+			}
+		})
 	}
 }
 
