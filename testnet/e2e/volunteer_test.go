@@ -230,11 +230,11 @@ func TestTasksTogetherStayWithinTheMemoryThatIsLent(t *testing.T) {
 	owner := n.up("owner", "--cpus", "0")
 	n.up("worker", "--cpus", "2", "--memory", "200M")
 	// tail keeps all that it reads until the input ends.
-	const hold = "{ head -c %s /dev/zero; sleep %s; } | tail"
-	booked := owner.run("submit", "--memory", "190M", "--shell", fmt.Sprintf(hold, "150M", "600"))
+	const hold = "{ head -c %s /dev/zero; sleep 600; } | tail"
+	booked := owner.run("submit", "--memory", "190M", "--shell", fmt.Sprintf(hold, "150M"))
 	owner.awaitRunning(booked)
 	// The second may use 100M, which is one core's share. Its first attempt ends only if it is evicted.
-	unbooked := owner.run("submit", "--shell", fmt.Sprintf(hold, "70M", "$(( {attempt} == 1 ? 600 : 0 ))")+" >/dev/null")
+	unbooked := owner.run("submit", "--shell", "[ {attempt} != 1 ] || "+fmt.Sprintf(hold, "70M"))
 	owner.run("wait", unbooked)
 	if task := owner.tasks(booked)[0]; task.State != "running" || task.Attempts != 1 {
 		t.Errorf("the task that booked its memory is %v", task)
