@@ -224,7 +224,7 @@ func (c *container) attend(ctx context.Context, t Task, w *watch) (Exit, error) 
 	stderr.finish()
 	var exit Exit
 	_, exit.CPU = w.cpuSeen()
-	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
 		return exit, err
 	}
 	state, err := brisk(c.engine, "inspect", "--format", "{{.State.Status}} {{.State.ExitCode}} {{.State.OOMKilled}} {{.State.Error}}", c.name)
